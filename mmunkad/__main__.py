@@ -1,0 +1,3 @@
+from mmunkad.cli.main import main
+
+main()

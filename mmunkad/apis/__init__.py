@@ -1,0 +1,1 @@
+"""The inferencer and the model zoo."""

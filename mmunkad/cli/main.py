@@ -1,0 +1,50 @@
+"""The `mmunkad` command. Each subcommand is a module with `add_arguments(parser)` and `run(args)`.
+
+A subcommand's module imports torch only inside `run`, so that `--help`, `evaluate` and `check` start at once.
+"""
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+
+from mmunkad import __version__
+from mmunkad.errors import UserError
+
+COMMANDS = {
+    "train": "run the four training steps, then score the model",
+    "detect": "find known and unknown objects in photos",
+    "evaluate": "score a COCO results file from any detector",
+    "compare": "make the paper's tables and a report for trained runs",
+    "check": "report what a data set holds, and its problems",
+    "discover": "find the objects that a data set's labels missed",
+    "cache": "show or clear the feature cache",
+}
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """End the program with one line, not a traceback, for a problem that the user can fix."""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="mmunkad", description="Open-set object detection for MMDetection.")
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if argv and argv[0] == name:
+            command = import_module(f"mmunkad.cli.{name}")
+            command.add_arguments(subparser)
+            subparser.set_defaults(run=command.run)
+    args = parser.parse_args(argv)
+    with plain_errors():
+        args.run(args)

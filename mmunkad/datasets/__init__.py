@@ -1,0 +1,1 @@
+"""Readers into one record type, and their MMEngine adapters."""

@@ -1,0 +1,1 @@
+"""Matching, protocols and the metric."""

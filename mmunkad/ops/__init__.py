@@ -1,0 +1,1 @@
+"""NMS and RoIAlign without compiled MMCV."""
