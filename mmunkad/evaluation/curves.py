@@ -1,0 +1,61 @@
+"""Counts, precision-recall curves and AP of a matching.
+
+`weights` is (I, B): how often each of I images counts in each of B variants of the image set. A column of ones is the
+set itself, zeros leave images out, and a bootstrap resample is a column of draw counts. A figure is (B,), and NaN
+where it is not defined.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from mmunkad.evaluation.matching import Matching
+
+# Holds 0.30000000000000004, which a recall of exactly 0.3 misses; published figures and `VOCMetric` do the same.
+ELEVEN_POINTS = np.arange(0, 1.1, 0.1)
+
+
+def unweighted(matching: Matching) -> np.ndarray:
+    return np.ones((len(matching.truth.closed), 1))
+
+
+def ratio(numerator: np.ndarray | float, denominator: np.ndarray | float) -> np.ndarray:
+    return numerator / np.where(denominator == 0, np.nan, denominator)
+
+
+def total(images: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted number of things, given the image that each is on."""
+    return np.bincount(images, minlength=len(weights)) @ weights
+
+
+def precision_recall(matching: Matching, label: int, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Precision and recall, (t, B) each, at the t true positives of a class: the only points that AP depends on."""
+    rows = matching.rows(label)
+    images, correct = matching.detections.images[rows], matching.correct[rows]
+    hits = np.cumsum(correct)
+    wrong = ~correct & ~matching.ignored[rows] & (hits < correct.sum())
+    # Row i holds, by image, the false positives that rank between true positives i - 1 and i.
+    gaps = sparse.csr_array((np.ones(wrong.sum()), (hits[wrong], images[wrong])), (correct.sum(), len(weights)))
+    tp, fp = np.cumsum(weights[images[correct]], axis=0), np.cumsum(gaps @ weights, axis=0)
+    return tp / np.maximum(tp + fp, 1), tp / np.maximum(total(matching.object_images(label), weights), 1)
+
+
+def average_precision(matching: Matching, label: int, weights: np.ndarray, eleven_points: bool = False) -> np.ndarray:
+    precision, recall = precision_recall(matching, label, weights)
+    envelope = np.maximum.accumulate(precision[::-1], axis=0)[::-1]
+    if eleven_points:
+        first_reaching = np.array([(recall < level).sum(axis=0) for level in ELEVEN_POINTS])
+        area = np.take_along_axis(np.pad(envelope, ((0, 1), (0, 0))), first_reaching, axis=0).mean(axis=0)
+    else:
+        area = (np.diff(recall, axis=0, prepend=0) * envelope).sum(axis=0)
+    return np.where(total(matching.object_images(label), weights) > 0, area, np.nan)
+
+
+def known_ap(matching: Matching, weights: np.ndarray, eleven_points: bool = False) -> np.ndarray:
+    """(K, B) the AP of each known class."""
+    labels = range(matching.truth.num_known)
+    return np.array([average_precision(matching, label, weights, eleven_points) for label in labels])
+
+
+def class_mean(figures: np.ndarray) -> np.ndarray:
+    """The mean over the first axis, of the classes for which the figure is defined."""
+    return ratio(np.nansum(figures, axis=0), (~np.isnan(figures)).sum(axis=0))
