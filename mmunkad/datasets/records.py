@@ -47,3 +47,4 @@ class Task:
     train: ImageSet
     calibration: ImageSet
     tests: dict[str, ImageSet]  # `closed`, `wr1` and `coco` for the paper's benchmark; else just `test`
+    notes: tuple[str, ...] = ()  # what was repaired or left out while reading, one line a kind

@@ -1,0 +1,83 @@
+"""Which classes are known. Classes are always matched by name, never by position."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mmunkad.datasets.records import ImageSet
+from mmunkad.datasets.source import suggestion
+from mmunkad.errors import UserError
+
+VOC_CLASSES = (
+    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
+    *("dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
+)
+VOC_SPELLING = {
+    "airplane": "aeroplane",
+    "couch": "sofa",
+    "dining table": "diningtable",
+    "motorcycle": "motorbike",
+    "potted plant": "pottedplant",
+    "tv": "tvmonitor",
+}
+
+
+def parse_known(text: str) -> tuple[str, ...]:
+    """The value of `--known`: `voc`, or names with commas between. A name that holds a comma goes in double quotes."""
+    if text.strip().lower() == "voc":
+        return VOC_CLASSES
+    names = tuple(name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row)
+    if not any(names):
+        raise UserError('--known names no class; give "voc" or a list such as cat,dog')
+    return tuple(filter(None, names))
+
+
+def select_known(known: Sequence[str] | None, classes: Sequence[str], where: object) -> tuple[str, ...]:
+    """Check `known` against the `classes` of the data at `where`. None means all of them."""
+    if known is None:
+        return tuple(classes)
+    names = parse_known(known) if isinstance(known, str) else tuple(map(str, known))
+    if not names:
+        raise UserError("the list of known classes is empty; name at least one, or leave it out")
+    for index, name in enumerate(names):
+        if name not in classes:
+            raise UserError(f'{where}: class "{name}" is not in this data; {suggestion(name, classes)}')
+        if name in names[:index]:
+            raise UserError(f'the known classes hold "{name}" twice; name it once')
+    return names
+
+
+def respell(image_set: ImageSet, wanted: Sequence[str]) -> ImageSet:
+    """Give COCO's six differently spelt classes VOC's names, where only those are among the `wanted`."""
+    absent = set(wanted) - set(image_set.classes)
+    names = {old: new for old, new in VOC_SPELLING.items() if new in absent and old not in wanted}
+    return replace(image_set, classes=tuple(names.get(name, name) for name in image_set.classes))
+
+
+def join(name: str, parts: Sequence[ImageSet], known: Sequence[str]) -> ImageSet:
+    """The images of all `parts`, with `known` as the first classes and every other class as an unknown category."""
+    classes = tuple(dict.fromkeys([*known, *(label for part in parts for label in part.classes)]))
+    index = {label: position for position, label in enumerate(classes)}
+    images = []
+    numberings = []
+    for part in parts:
+        labels = np.array([index[label] for label in part.classes], np.int64)
+        closed = set(part.classes) <= set(known)
+        images += [replace(image, labels=labels[image.labels], closed=closed) for image in part.images]
+        numberings.append({key: int(labels[label]) for key, label in part.category_ids.items()})
+    # A category id means something only if every source numbers that class so.
+    ids = {key: label for key, label in numberings[0].items() if all(other.get(key) == label for other in numberings)}
+    return ImageSet(name, classes, len(known), tuple(images), ids)
+
+
+def hide_unknown(image_set: ImageSet) -> ImageSet:
+    """The set as it would be read had the unknown categories never been annotated."""
+    images = []
+    for image in image_set.images:
+        if not (keep := image.labels < image_set.num_known).all():
+            fields = {key: getattr(image, key)[keep] for key in ("boxes", "labels", "difficult", "crowd")}
+            image = replace(image, **fields)
+        images.append(image if image.closed else replace(image, closed=True))
+    return ImageSet(image_set.name, image_set.known, image_set.num_known, tuple(images))

@@ -1,0 +1,71 @@
+"""Which images train, calibrate and score a model. No choice here looks at a label or at the order of a file."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from mmunkad.datasets.check import Splits
+from mmunkad.datasets.records import ImageSet
+from mmunkad.datasets.source import read_lines
+from mmunkad.errors import UserError
+
+CALIBRATION = 0.1, 250  # a share of the images, and the most that are taken
+TEST = 0.2, 5000
+
+
+def subset(image_set: ImageSet, name: str, names: Collection[str]) -> ImageSet:
+    return replace(image_set, name=name, images=tuple(image for image in image_set.images if image.name in names))
+
+
+def draw(names: Collection[str], share: float, most: int, salt: str) -> set[str]:
+    """A seeded sample of at least one. It goes by the base name, so that every format of a data set gives the same."""
+
+    def rank(name: str) -> tuple[bytes, str]:
+        return hashlib.sha256(f"{salt}/{PurePosixPath(name).stem}".encode(errors="replace")).digest(), name
+
+    return set(sorted(names, key=rank)[: min(most, max(1, round(share * len(names))))])
+
+
+def scored_split(splits: Splits) -> str | None:
+    """The data's own split to score on: `val`, else `test`; but `test` where `val` is part of a VOC `trainval`."""
+    order = ("test", "val") if "trainval" in splits else ("val", "test")
+    return next((split for split in order if split in splits), None)
+
+
+def train_and_test(names: set[str], splits: Splits, seed: int) -> tuple[set[str], set[str], str]:
+    """The names to train on, the names to score on, and the second in words. A `test` split is never trained on."""
+    if split := scored_split(splits):
+        test = splits[split] - splits.get("train", set())
+        train = names - test - (splits.get("test", set()) - splits.get("train", set()))
+        if train and test:
+            return train, test, f"{split} split"
+        names = train or names
+    test = draw(names, *TEST, f"test/{seed}")
+    return names - test, test, f"test split drawn with seed {seed}"
+
+
+def listed(parts: Sequence[ImageSet], image_list: Path) -> set[tuple[int, str]]:
+    """The (part, image name) pairs that a list's lines name, by file name, with or without its suffix, or by id."""
+    by_name: dict[str, set[tuple[int, str]]] = {}
+    by_id: dict[str, set[tuple[int, str]]] = {}
+    for index, part in enumerate(parts):
+        for image in part.images:
+            file = PurePosixPath(image.name)
+            for key in (image.name, image.name.removesuffix(file.suffix), file.name, file.stem):
+                by_name.setdefault(key, set()).add((index, image.name))
+            by_id.setdefault(str(image.image_id), set()).add((index, image.name))
+    chosen: set[tuple[int, str]] = set()
+    for number, line in read_lines(image_list):
+        found = by_name.get(line) or by_id.get(line) or by_name.get(line.replace("\\", "/").rpartition("/")[2])
+        if not found:
+            raise UserError(
+                f'{image_list}: line {number}: image "{line}" is not in the data; add its source with --data'
+            )
+        if len(found) > 1:
+            names = ", ".join(sorted(name for _, name in found))
+            raise UserError(f'{image_list}: line {number}: "{line}" may be any of {names}; write its whole file name')
+        chosen |= found
+    if not chosen:
+        raise UserError(f"{image_list}: lists no images; write one id or file name on each line")
+    return chosen

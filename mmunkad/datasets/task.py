@@ -1,0 +1,119 @@
+"""From a user's options to the image sets that a run trains on, or that `evaluate` and `discover` read."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mmunkad.datasets.benchmark import TEST_SETS, Benchmark
+from mmunkad.datasets.builtin import BUILTIN_CLASSES, builtin_folder
+from mmunkad.datasets.check import check, check_classes
+from mmunkad.datasets.classes import hide_unknown, join, parse_known, respell, select_known
+from mmunkad.datasets.formats import read_source
+from mmunkad.datasets.records import ImageSet, Task
+from mmunkad.datasets.source import suggestion
+from mmunkad.datasets.splits import CALIBRATION, draw, listed, scored_split, subset, train_and_test
+from mmunkad.errors import UserError
+
+__all__ = ["load_image_set", "load_task", "parse_known"]
+
+logger = logging.getLogger(__name__)
+
+
+def load_task(
+    voc_coco: str | Path | None = None,
+    path: str | Path | None = None,
+    known: Sequence[str] | None = None,
+    seed: int = 0,
+) -> Task:
+    """The benchmark under `voc_coco`, the user's data at `path`, or with neither the built-in set.
+
+    Classes outside `known` are deleted from the training and calibration images, and are unknown in the tests.
+    """
+    if voc_coco and path:
+        raise UserError("--voc-coco and --data each name the data to train on; give one of them")
+    if voc_coco:
+        return _benchmark_task(Benchmark(voc_coco, known), seed)
+    if path:
+        return _own_task(path, known, seed)
+    return _own_task(builtin_folder(), select_known(known, BUILTIN_CLASSES, "the built-in set"), seed)
+
+
+def _benchmark_task(benchmark: Benchmark, seed: int) -> Task:
+    train = benchmark.train_set()
+    tests = {name: benchmark.test_set(name) for name in (TEST_SETS if benchmark.coco.is_dir() else ("closed",))}
+    for image_set in (train, *tests.values()):
+        if missing := [image.path for image in image_set.images if not os.path.isfile(image.path)]:
+            raise UserError(f"{missing[0]}: no such image; {image_set.name} lacks {len(missing)} in all, unpack them")
+    return _task(benchmark.voc, train, tests, benchmark.notes, seed)
+
+
+def _own_task(path: str | Path, known: Sequence[str] | None, seed: int) -> Task:
+    source = read_source(path)
+    image_set, splits = check(source)
+    check_classes(source, image_set)
+    source.raise_errors()
+    image_set = join(image_set.name, [image_set], select_known(known, image_set.classes, source.path))
+    train, test, words = train_and_test({image.name for image in image_set.images}, splits, seed)
+    notes = source.notes()
+    if unused := len(image_set.images) - len(train) - len(test):
+        notes += (f"{unused} images of the test split are not used; score them with `mmunkad evaluate --split test`",)
+    tests = {"test": subset(image_set, f"{image_set.name}, {words} ({len(test)} images)", test)}
+    return _task(source.path, subset(image_set, "train", train), tests, notes, seed)
+
+
+def _task(where: Path, train: ImageSet, tests: dict[str, ImageSet], notes: tuple[str, ...], seed: int) -> Task:
+    train = hide_unknown(train)
+    names = {image.name for image in train.images}
+    held = draw(names, *CALIBRATION, f"calibration/{seed}")
+    calibration, train = subset(train, "calibration", held), subset(train, "train", names - held)
+    if not any(len(image.boxes) for image in train.images):
+        raise UserError(
+            f"{where}: no box of a known class is left to train on once the test and calibration images are "
+            "set aside; label more images"
+        )
+    return Task(train, calibration, tests, notes)
+
+
+def load_image_set(
+    paths: Sequence[str | Path],
+    known: Sequence[str] | None,
+    split: str | None = None,
+    image_list: Path | None = None,
+) -> ImageSet:
+    """Join the data sets at `paths`. An image file is opened only where the annotations give no size.
+
+    Of each source it takes `split`; by default its own `val` or `test` split, or all of it if it has neither.
+    `split="all"` takes every image, and is the default with an `image_list`. Repairs are logged as warnings.
+    """
+    parts = [_read_split(path, split or ("all" if image_list else None)) for path in paths]
+    parts = [respell(part, known or ()) for part in parts]
+    classes = list(dict.fromkeys(name for part in parts for name in part.classes))
+    title = " + ".join(part.name for part in parts)
+    if image_list:
+        chosen = listed(parts, Path(image_list))
+        parts = [
+            subset(part, part.name, {name for i, name in chosen if i == index}) for index, part in enumerate(parts)
+        ]
+        title = f"{Path(image_list).name} of {title}"
+    where = ", ".join(map(str, paths))
+    image_set = join(title, parts, select_known(known, classes, where))
+    for name, uses in Counter(image.name for image in image_set.images).items():
+        if uses > 1:
+            raise UserError(f'{where}: more than one has an image "{name}"; rename it, or give each source once')
+    return replace(image_set, name=f"{title} ({len(image_set.images)} images)")
+
+
+def _read_split(path: str | Path, split: str | None) -> ImageSet:
+    source = read_source(path)
+    splits = {name: set[str]() for entry in source.entries for name in entry.splits}
+    if split not in (None, "all", *splits) and splits:
+        raise UserError(f'{source.path}: has no split "{split}"; {suggestion(str(split), [*splits, "all"])}')
+    image_set, splits = check(source, open_images=False)
+    source.raise_errors()
+    for note in source.notes():
+        logger.warning("warning: %s", note)
+    split = split or scored_split(splits)
+    return subset(image_set, f"{image_set.name} {split}", splits[split]) if split in splits else image_set
