@@ -82,7 +82,7 @@ class Benchmark:
         return respell(self._checked(source), VOC_CLASSES)
 
     def _checked(self, source: Source) -> ImageSet:
-        image_set, _ = check(source, open_images=False)
+        image_set, _ = check(source, images="unopened")
         source.raise_errors()
         self.notes += source.notes()
         return image_set

@@ -4,30 +4,44 @@ import os
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from mmunkad.datasets.images import inspect_image
 from mmunkad.datasets.records import ImageRecord, ImageSet
-from mmunkad.datasets.source import Box, Entry, Source
+from mmunkad.datasets.source import UNLISTED, Box, Entry, Source
 from mmunkad.errors import UserError
 
 Splits = dict[str, set[str]]  # a split's name -> the names of its images
+Opening = Literal["required", "optional", "unopened"]
 
 _SLACK = 1.01  # pixels; tools round, and count from 0 or from 1, so this far outside the image is no mistake
 
 
-def check(source: Source, open_images: bool = True) -> tuple[ImageSet, Splits]:
+def check_all(source: Source) -> tuple[ImageSet, Splits]:
+    """The whole check, as `mmunkad check` and training run it."""
+    for entry in source.entries:
+        if UNLISTED in entry.splits:
+            source.warn("images in none of the split lists were left out", str(entry.path))
+    source.entries = [entry for entry in source.entries if UNLISTED not in entry.splits]
+    image_set, splits = check(source, images="required")
+    _check_classes(source, image_set)
+    return image_set, splits
+
+
+def check(source: Source, images: Opening) -> tuple[ImageSet, Splits]:
     """Return the usable images, sorted by name, with every class known.
 
-    Without `open_images`, an image file is needed only where the annotations give no size.
+    Image files are `required`, `optional` (checked if they are there) or `unopened`; but an image whose annotations
+    give no size is always required.
     """
     labels = {name: label for label, name in enumerate(source.classes)}
-    images = []
+    records = []
     splits: Splits = {}
     for entry in _distinct(source):
         try:
-            images.append(_record(source, entry, labels, open_images))
+            records.append(_record(source, entry, labels, images))
         except UserError as error:
             source.error(str(error))
             continue
@@ -36,10 +50,10 @@ def check(source: Source, open_images: bool = True) -> tuple[ImageSet, Splits]:
     if not source.entries:
         source.error(f"{source.path}: holds no annotated images in {source.format} form")
     ids = {key: labels[name] for key, name in source.category_ids.items()}
-    return ImageSet(source.path.name, tuple(labels), len(labels), tuple(images), ids), splits
+    return ImageSet(source.path.name, tuple(labels), len(labels), tuple(records), ids), splits
 
 
-def check_classes(source: Source, image_set: ImageSet) -> None:
+def _check_classes(source: Source, image_set: ImageSet) -> None:
     """Note the classes that look like slips."""
     spellings: dict[str, str] = {}
     for name, boxes in zip(image_set.classes, class_counts(image_set)[1], strict=True):
@@ -80,9 +94,9 @@ def _distinct(source: Source) -> list[Entry]:
     return sorted(entries, key=lambda entry: entry.name)
 
 
-def _record(source: Source, entry: Entry, labels: dict[str, int], open_images: bool) -> ImageRecord:
+def _record(source: Source, entry: Entry, labels: dict[str, int], images: Opening) -> ImageRecord:
     boxes = entry.boxes
-    if entry.size and not open_images:
+    if entry.size and (images == "unopened" or (images == "optional" and not os.path.isfile(entry.path))):
         width, height = entry.size
     else:
         if not os.path.isfile(entry.path):
@@ -93,8 +107,11 @@ def _record(source: Source, entry: Entry, labels: dict[str, int], open_images: b
             sizes += f"but is {width}×{height}"
             if orientation < 5 or entry.size != (height, width):
                 raise UserError(f"{sizes}; use the image that was labelled, or correct the size and the boxes")
-            source.warn("boxes drawn before EXIF rotation were turned with their image", sizes)
-            boxes = [_turned(box, orientation, width, height) for box in boxes]
+            if not entry.upright:
+                if not _fit(boxes, height, width) and _fit(boxes, width, height):
+                    raise UserError(f"{sizes} after EXIF rotation, which alone fits its boxes; correct the size")
+                source.warn("boxes drawn before EXIF rotation were turned with their image", sizes)
+                boxes = [_turned(box, orientation, width, height) for box in boxes]
     boxes = _repaired(source, entry, boxes, width, height)
     return ImageRecord(
         entry.name,
@@ -107,6 +124,10 @@ def _record(source: Source, entry: Entry, labels: dict[str, int], open_images: b
         np.array([box.crowd for box in boxes], bool),
         entry.image_id,
     )
+
+
+def _fit(boxes: list[Box], width: int, height: int) -> bool:
+    return all(box.corners[2] <= width + _SLACK and box.corners[3] <= height + _SLACK for box in boxes)
 
 
 def _turned(box: Box, orientation: int, width: int, height: int) -> Box:

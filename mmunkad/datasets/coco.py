@@ -25,7 +25,7 @@ from mmunkad.datasets.source import (
 from mmunkad.errors import UserError
 from mmunkad.files import write_text
 
-_OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info", ".")
+_OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info", "notes.json", ".")
 
 
 def coco_files(folder: Path) -> list[Path]:
@@ -111,14 +111,16 @@ def _annotations(data: dict[str, Any]) -> list[Any]:
 def _read_entries(source: Source, file: Path, data: dict[str, Any], categories: dict[int | str, str]) -> list[Entry]:
     split = split_name(file.stem) or (split_name(file.parent.name) if file.parent != source.path else None)
     folders = _image_folders(file)
+    # Label Studio's boxes are on the upright image, but its sizes are from before EXIF rotation.
+    stale_sizes = isinstance(data.get("info"), dict) and data["info"].get("contributor") == "Label Studio"
     entries: dict[int | str, Entry] = {}
     for index, item in enumerate(data["images"]):
         with source.noting_errors(f"{file}: images[{index}]"):
             key, name = _id(item, "id"), str(_field(item, "file_name")).replace("\\", "/")
             if key in entries:
                 raise UserError(f"id {key} is used twice; give each image its own")
-            size = to_size(item.get("width"), item.get("height"))
-            entries[key] = Entry(name, _locate(name, folders), file, size, key, (split,) if split else ())
+            path, size = _locate(name, folders), to_size(item.get("width"), item.get("height"))
+            entries[key] = Entry(name, path, file, size, key, (split,) if split else (), upright=stale_sizes)
     if not isinstance(data.get("annotations"), list):
         source.warn("files with no annotations list gave images with no boxes", str(file))
     for index, item in enumerate(_annotations(data)):

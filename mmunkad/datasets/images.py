@@ -54,7 +54,7 @@ def inspect_image(path: Path) -> tuple[int, int, int]:
         header = _header(image)
         if image.format == "PNG":
             image.verify()
-        elif image.format != "JPEG" or not _has_jpeg_end(path):
+        elif image.format not in ("JPEG", "MPO") or not _has_jpeg_end(path):
             image.load()
     return header
 
@@ -90,8 +90,10 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
 
 
 def _orientation(image: Image.Image) -> int:
-    # The base method reads the header alone; PNG's own would decode the pixels to look behind them.
-    value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    try:  # the base method reads the header alone; PNG's own would decode the pixels to look behind them
+        value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    except (SyntaxError, struct.error):  # a viewer ignores broken EXIF data
+        return 1
     return value if value in _UPRIGHT else 1
 
 

@@ -15,7 +15,10 @@ from mmunkad.errors import UserError
 
 MAX_JSON_BYTES = 2 * 2**30
 MAX_TEXT_BYTES = 256 * 2**20  # image lists
-MAX_LABEL_BYTES = 32 * 2**20  # one image's XML or YOLO labels, and data.yaml
+MAX_LABEL_BYTES = 32 * 2**20  # one image's XML or YOLO labels
+MAX_YAML_BYTES = 2**20
+
+UNLISTED = "unlisted"  # the split of an image that is in none of its data set's lists
 
 _SPLITS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
@@ -40,6 +43,7 @@ class Entry:
     splits: tuple[str, ...] = ()
     boxes: list[Box] = field(default_factory=list)
     fractions: bool = False  # its boxes are in fractions of the image's size, not pixels
+    upright: bool = False  # its boxes follow EXIF rotation even where `size` does not
 
 
 class Problem(NamedTuple):

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from mmunkad.datasets.benchmark import TEST_SETS, Benchmark
 from mmunkad.datasets.builtin import BUILTIN_CLASSES, builtin_folder
-from mmunkad.datasets.check import check, check_classes
+from mmunkad.datasets.check import Splits, check, check_all
 from mmunkad.datasets.classes import hide_unknown, join, parse_known, respell, select_known
 from mmunkad.datasets.formats import read_source
 from mmunkad.datasets.records import ImageSet, Task
-from mmunkad.datasets.source import suggestion
+from mmunkad.datasets.source import split_name, suggestion
 from mmunkad.datasets.splits import CALIBRATION, draw, listed, scored_split, subset, train_and_test
 from mmunkad.errors import UserError
 
@@ -52,15 +52,20 @@ def _benchmark_task(benchmark: Benchmark, seed: int) -> Task:
 
 def _own_task(path: str | Path, known: Sequence[str] | None, seed: int) -> Task:
     source = read_source(path)
-    image_set, splits = check(source)
-    check_classes(source, image_set)
+    image_set, splits = check_all(source)
     source.raise_errors()
     image_set = join(image_set.name, [image_set], select_known(known, image_set.classes, source.path))
     train, test, words = train_and_test({image.name for image in image_set.images}, splits, seed)
     notes = source.notes()
     if unused := len(image_set.images) - len(train) - len(test):
         notes += (f"{unused} images of the test split are not used; score them with `mmunkad evaluate --split test`",)
+    if shared := len(splits.get("train", set()) & splits.get(scored_split(splits) or "", set())):
+        notes += (
+            f"{shared} images of the {scored_split(splits)} split are also in the train split, and count as train",
+        )
     tests = {"test": subset(image_set, f"{image_set.name}, {words} ({len(test)} images)", test)}
+    if not any(len(image.boxes) for image in tests["test"].images):
+        notes += (f"the {words} has no boxes, so the model's scores will not be defined",)
     return _task(source.path, subset(image_set, "train", train), tests, notes, seed)
 
 
@@ -83,12 +88,13 @@ def load_image_set(
     split: str | None = None,
     image_list: Path | None = None,
 ) -> ImageSet:
-    """Join the data sets at `paths`. An image file is opened only where the annotations give no size.
+    """Join the data sets at `paths`. Image files are needed only where the annotations give no size.
 
     Of each source it takes `split`; by default its own `val` or `test` split, or all of it if it has neither.
     `split="all"` takes every image, and is the default with an `image_list`. Repairs are logged as warnings.
     """
-    parts = [_read_split(path, split or ("all" if image_list else None)) for path in paths]
+    where = ", ".join(map(str, paths))
+    parts = _take_split([_read(path) for path in paths], split or ("all" if image_list else None), where)
     parts = [respell(part, known or ()) for part in parts]
     classes = list(dict.fromkeys(name for part in parts for name in part.classes))
     title = " + ".join(part.name for part in parts)
@@ -98,7 +104,6 @@ def load_image_set(
             subset(part, part.name, {name for i, name in chosen if i == index}) for index, part in enumerate(parts)
         ]
         title = f"{Path(image_list).name} of {title}"
-    where = ", ".join(map(str, paths))
     image_set = join(title, parts, select_known(known, classes, where))
     for name, uses in Counter(image.name for image in image_set.images).items():
         if uses > 1:
@@ -106,14 +111,27 @@ def load_image_set(
     return replace(image_set, name=f"{title} ({len(image_set.images)} images)")
 
 
-def _read_split(path: str | Path, split: str | None) -> ImageSet:
+def _read(path: str | Path) -> tuple[ImageSet, Splits]:
     source = read_source(path)
-    splits = {name: set[str]() for entry in source.entries for name in entry.splits}
-    if split not in (None, "all", *splits) and splits:
-        raise UserError(f'{source.path}: has no split "{split}"; {suggestion(str(split), [*splits, "all"])}')
-    image_set, splits = check(source, open_images=False)
+    checked = check(source, images="optional")
     source.raise_errors()
     for note in source.notes():
         logger.warning("warning: %s", note)
-    split = split or scored_split(splits)
-    return subset(image_set, f"{image_set.name} {split}", splits[split]) if split in splits else image_set
+    return checked
+
+
+def _take_split(sources: list[tuple[ImageSet, Splits]], split: str | None, where: str) -> list[ImageSet]:
+    """A source that is not divided, such as one COCO file, is taken whole beside those that have the split."""
+    names = {"all"}.union(*(splits for _, splits in sources))
+    if split and split not in names:
+        if split_name(split) not in names:
+            raise UserError(f'{where}: has no split "{split}"; {suggestion(split, sorted(names))}')
+        split = split_name(split)
+    parts = []
+    for image_set, splits in sources:
+        if (name := split or scored_split(splits)) in splits:
+            image_set = subset(image_set, f"{image_set.name} {name}", splits[name])
+        elif name not in (None, "all") and len(splits) > 1:
+            raise UserError(f'{image_set.name}: has no split "{name}"; {suggestion(str(name), sorted(splits))}')
+        parts.append(image_set)
+    return parts

@@ -8,6 +8,7 @@ from xml.parsers import expat
 from mmunkad.datasets.images import IMAGE_SUFFIXES
 from mmunkad.datasets.source import (
     MAX_LABEL_BYTES,
+    UNLISTED,
     Box,
     Entry,
     Source,
@@ -52,10 +53,7 @@ def read_voc(path: Path) -> Source:
             entry.name = _name(entry.path, image_root)
             if (devkit := _devkit(file)) and lists[devkit]:
                 stem = file.relative_to(devkit / "Annotations").with_suffix("").as_posix()
-                entry.splits = tuple(split for split, ids in lists[devkit].items() if stem in ids)
-                if not entry.splits:
-                    source.warn("images in no list of ImageSets/Main were left out", str(file))
-                    continue
+                entry.splits = tuple(split for split, ids in lists[devkit].items() if stem in ids) or (UNLISTED,)
             else:
                 entry.splits = tuple(filter(None, map(split_name, file.relative_to(root).parts[:-1])))[-1:]
             source.entries.append(entry)
