@@ -1,0 +1,52 @@
+"""Digests of files and image sets: what tells changed data from the same data in another place."""
+
+import hashlib
+import json
+import sqlite3
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from mmunkad.datasets.records import ImageSet
+from mmunkad.errors import UserError
+from mmunkad.files import cache_root
+
+SETTLED_SECONDS = 2  # a younger file could change again within one tick of its file system's clock
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def file_digests(paths: Iterable[Path]) -> list[str]:
+    """A digest of each file's content. A file is read again only if its inode, size or either time has changed."""
+    index = cache_root() / "digests.sqlite"
+    index.parent.mkdir(parents=True, exist_ok=True)
+    digests, fresh = [], []
+    try:
+        with closing(sqlite3.connect(index, timeout=120)) as memo:
+            memo.execute("CREATE TABLE IF NOT EXISTS files (file TEXT PRIMARY KEY, stamp TEXT, digest TEXT)")
+            for path in paths:
+                stat = path.stat()
+                key = ascii(str(path)), f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+                rows = memo.execute("SELECT digest FROM files WHERE file = ? AND stamp = ?", key).fetchall()
+                digests.append(rows[0][0] if rows else hashlib.sha256(path.read_bytes()).hexdigest()[:32])
+                if not rows and time.time() - stat.st_ctime > SETTLED_SECONDS:
+                    fresh.append((*key, digests[-1]))
+            with memo:
+                memo.executemany("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", fresh)
+    except sqlite3.Error as error:
+        raise UserError(f"{index}: {error}; free some disk space, or delete this file") from error
+    return digests
+
+
+def image_set_digest(image_set: ImageSet) -> str:
+    """Changes with any image, name, box or class, and not with where the files lie."""
+    state = hashlib.sha256(digest(image_set.classes, image_set.num_known).encode())
+    for record, content in zip(image_set.images, file_digests(r.path for r in image_set.images), strict=True):
+        state.update(ascii((record.name, content, record.closed, len(record.labels))).encode())
+        for array in (record.boxes, record.labels, record.difficult, record.crowd):
+            state.update(array.tobytes())
+    return state.hexdigest()[:32]

@@ -1,0 +1,30 @@
+"""A frozen trunk's features on disk, one memory-mapped file an image.
+
+A file is named for the content of its image, in a folder named for the trunk and all that comes before it. So a
+changed image, trunk or size is never served, and runs that write the same file at once write the same thing.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmunkad.errors import UserError
+from mmunkad.files import atomic_path
+
+
+def write_features(path: Path, features: Tensor) -> None:
+    """Store features (H, W, C) in 16 bits: bf16 as it is (numpy holds its bits as int16), fp32 as fp16."""
+    stored = features.view(torch.int16) if features.dtype == torch.bfloat16 else features.half()
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        np.save(file, stored.cpu().numpy())
+
+
+def read_features(path: Path) -> Tensor:
+    try:
+        stored = torch.from_numpy(np.load(path, mmap_mode="c"))
+    except (OSError, ValueError, EOFError) as error:
+        path.unlink(missing_ok=True)
+        raise UserError(f"{path}: this cache file was lost or damaged; run the same command again") from error
+    return stored.view(torch.bfloat16) if stored.dtype == torch.int16 else stored

@@ -1,0 +1,26 @@
+"""A sampler that can start anywhere, so that resuming replays no data."""
+
+import itertools
+from collections.abc import Iterator, Sized
+
+import numpy as np
+from mmdet.registry import DATA_SAMPLERS
+from mmengine.dist import get_dist_info
+from torch.utils.data import Sampler
+
+
+@DATA_SAMPLERS.register_module()
+class ResumableSampler(Sampler):
+    """One endless stream of shuffled epochs, dealt out to the processes. `start` images of it are already done."""
+
+    def __init__(self, dataset: Sized, seed: int, start: int = 0) -> None:
+        self.size, self.seed, self.start = len(dataset), seed, start
+
+    def __iter__(self) -> Iterator[int]:
+        first, done = divmod(self.start, self.size)
+        epochs = (np.random.default_rng([self.seed, e]).permutation(self.size).tolist() for e in itertools.count(first))
+        rank, processes = get_dist_info()
+        return itertools.islice(itertools.chain.from_iterable(epochs), done + rank, None, processes)
+
+    def __len__(self) -> int:
+        return self.size

@@ -1,0 +1,61 @@
+"""What a labelling pass leaves in its stage's folder. All boxes are in the pixels of the original image.
+
+`proposals.npy`: float32 (images, P, 5), each row a box and its logit, best first; NaN fills a shorter list.
+`pseudo_labels.json`: COCO format, with the pseudo-unknown boxes alone.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmunkad.datasets.coco import write_coco
+from mmunkad.datasets.records import ImageSet
+from mmunkad.errors import UserError
+
+FORMAT = 1
+PROPOSALS = "proposals.npy"
+PSEUDO_LABELS = "pseudo_labels.json"
+
+
+def write_pseudo_labels(folder: Path, images: ImageSet, found: Sequence[np.ndarray], info: dict[str, Any]) -> None:
+    """`found` holds (n, 5) for each image: a box and its score."""
+    records = []
+    for record, rows in zip(images.images, found, strict=True):
+        no = np.zeros(len(rows), bool)
+        records.append(replace(record, boxes=rows[:, :4], labels=no.astype(np.int64), difficult=no, crowd=no))
+    write_coco(
+        ImageSet(images.name, ("unknown",), 0, tuple(records)),
+        folder / PSEUDO_LABELS,
+        info={"mmunkad_format": FORMAT, **info},
+        extras=[{"score": rows[:, 4]} for rows in found],
+    )
+
+
+def read_pseudo_labels(path: Path, images: ImageSet) -> list[np.ndarray]:
+    """Each image's boxes (n, 4)."""
+    try:
+        coco = json.loads(path.read_bytes())
+        names = {image["id"]: image["file_name"] for image in coco["images"]}
+        boxes: dict[str, list[list[float]]] = {record.name: [] for record in images.images}
+        for annotation in coco["annotations"]:
+            x, y, width, height = annotation["bbox"]
+            boxes[names[annotation["image_id"]]].append([x, y, x + width, y + height])
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path}: not pseudo-labels of this data ({error!r}); delete it and run again") from error
+    return [np.array(boxes[record.name], np.float32).reshape(-1, 4) for record in images.images]
+
+
+class StoredBoxes:
+    """Gives a data set the pseudo-labels and, for the box head, the proposals in `folder`."""
+
+    def __init__(self, folder: Path, images: ImageSet, with_proposals: bool) -> None:
+        self.folder, self.with_proposals = folder, with_proposals
+        self.pseudo_labels = read_pseudo_labels(folder / PSEUDO_LABELS, images)
+
+    def proposals(self, index: int) -> np.ndarray:
+        rows = np.load(self.folder / PROPOSALS, mmap_mode="r")[index]
+        return np.array(rows[~np.isnan(rows[:, 4])])

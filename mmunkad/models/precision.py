@@ -1,0 +1,37 @@
+"""Which number format the network runs in. Boxes, scores and losses are always fp32."""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from mmunkad.errors import UserError
+
+
+@cache
+def has_bf16(device_type: str) -> bool:
+    """Whether the processor multiplies bf16 natively. Emulated bf16 is slower than fp32."""
+    if device_type == "cuda":
+        return torch.cuda.get_device_capability()[0] >= 8
+    cpuinfo = Path("/proc/cpuinfo")
+    return (
+        device_type == "cpu"
+        and cpuinfo.exists()
+        and not {"avx512_bf16", "amx_bf16"}.isdisjoint(cpuinfo.read_text().split())
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision not in ("auto", "fp32"):
+        raise UserError(f'model.precision is "{precision}"; it must be "auto" (bf16 where it is native) or "fp32"')
+    return torch.bfloat16 if precision == "auto" and has_bf16(device.type) else torch.float32
+
+
+def autocast(dtype: torch.dtype, device: torch.device) -> AbstractContextManager:
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+
+
+def full_precision(device: torch.device) -> AbstractContextManager:
+    return torch.autocast(device.type, enabled=False) if device.type in ("cpu", "cuda") else nullcontext()

@@ -1,0 +1,115 @@
+"""The RPN, which owns objectness and τ_obj."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmdet.models.dense_heads import RPNHead
+from mmdet.registry import MODELS
+from mmdet.structures import SampleList
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchvision.ops import nms
+
+from mmunkad.models.precision import full_precision
+
+
+def windows(maps: Tensor, images: Tensor, cells: Tensor) -> Tensor:
+    """The zero-padded 3 x 3 windows (n, C, 3, 3) of maps (B, C, H, W) around flat `cells` (n,) of `images` (n,)."""
+    _, channels, height, width = maps.shape
+    around = torch.arange(-1, 2, device=maps.device)
+    ys, xs = (cells // width)[:, None, None] + around[:, None], (cells % width)[:, None, None] + around
+    inside = (ys >= 0) & (ys < height) & (xs >= 0) & (xs < width)
+    rows = ((images[:, None, None] * height + ys) * width + xs) * inside
+    table = maps.permute(0, 2, 3, 1).reshape(-1, channels)
+    return (F.embedding(rows, table) * inside[..., None]).permute(0, 3, 1, 2)
+
+
+@MODELS.register_module()
+class UnknownAwareRPNHead(RPNHead):
+    """An `RPNHead` whose proposals carry their raw `logits`, and which stores τ_obj with its weights.
+
+    Args:
+        tower: layers to use in place of the stock 3 x 3 convolution.
+    """
+
+    tau_obj: Tensor
+
+    def __init__(self, tower: dict | None = None, **rpn: Any) -> None:
+        self.tower_cfg = tower
+        if tower is not None:  # the tower keeps PyTorch's initialisation
+            rpn["init_cfg"] = dict(type="Normal", std=0.01, override=[dict(name="rpn_cls"), dict(name="rpn_reg")])
+        super().__init__(**rpn)
+        self.register_buffer("tau_obj", torch.tensor(math.nan))
+
+    def _init_layers(self) -> None:
+        super()._init_layers()
+        if self.tower_cfg is not None:
+            sizes = {"in_channels": self.in_channels, "out_channels": self.feat_channels}
+            self.rpn_conv = MODELS.build(self.tower_cfg, default_args=sizes)
+
+    def forward_single(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        x = self.rpn_conv(x).relu_()
+        if self.tower_cfg is None:
+            return self.rpn_cls(x).float(), self.rpn_reg(x).float()
+        with full_precision(x.device):  # cheap on a small map, and objectness then has no ties
+            return self.rpn_cls(x.float()), self.rpn_reg(x.float())
+
+    def loss(self, x: Sequence[Tensor], batch_data_samples: SampleList) -> dict[str, Any]:
+        """Every box, known or pseudo-unknown, is one class."""
+        boxes = [sample.gt_instances.bboxes for sample in batch_data_samples]
+        objects = [InstanceData(bboxes=b, labels=b.new_zeros(len(b), dtype=torch.long)) for b in boxes]
+        metas = [sample.metainfo for sample in batch_data_samples]
+        ignored = [sample.get("ignored_instances") for sample in batch_data_samples]
+        if isinstance(self.rpn_conv, nn.Conv2d) and not self.reg_decoded_bbox:
+            return self._loss_at_sampled_anchors(x, objects, metas, ignored)
+        return self.loss_by_feat(*self(x), objects, metas, ignored)
+
+    def _loss_at_sampled_anchors(
+        self, x: Sequence[Tensor], objects: list[InstanceData], metas: list[dict], ignored: list
+    ) -> dict[str, Tensor]:
+        """The stock loss. It reads only the few anchors that the sampler chose, so the head runs only there."""
+        anchors = self.get_anchors([maps.shape[2:] for maps in x], metas, device=x[0].device)
+        *levels, count = self.get_targets(*anchors, objects, metas, ignored)
+        picked = []
+        for maps, *targets in zip(x, *levels, strict=True):
+            images, index = targets[1].nonzero(as_tuple=True)
+            around = windows(maps, images, index // self.num_base_priors)
+            picked.append((around, index % self.num_base_priors, *(target[images, index] for target in targets)))
+        around, prior, labels, weights, box_targets, box_weights = map(torch.cat, zip(*picked, strict=True))
+        hidden = F.conv2d(around, self.rpn_conv.weight, self.rpn_conv.bias).relu()
+        rows = torch.arange(len(prior), device=prior.device)
+        logits = self.rpn_cls(hidden).float().reshape(len(prior), self.num_base_priors, -1)[rows, prior]
+        deltas = self.rpn_reg(hidden).float().reshape(len(prior), self.num_base_priors, -1)[rows, prior]
+        return {
+            "loss_rpn_cls": self.loss_cls(logits, labels, weights, avg_factor=count),
+            "loss_rpn_bbox": self.loss_bbox(deltas, box_targets, box_weights, avg_factor=count),
+        }
+
+    def _predict_by_feat_single(
+        self,
+        cls_score_list: list[Tensor],
+        bbox_pred_list: list[Tensor],
+        mlvl_priors: list[Tensor],
+        img_meta: dict,
+        cfg: Any,
+        rescale: bool = False,
+        **_unused: Any,
+    ) -> InstanceData:
+        """As the stock head, but ranked by logit: sigmoid scores saturate, and cannot be turned back."""
+        cfg = self.test_cfg if cfg is None else cfg
+        levels = []
+        for logits, deltas, priors in zip(cls_score_list, bbox_pred_list, mlvl_priors, strict=True):
+            logits, best = logits.permute(1, 2, 0).flatten().topk(min(cfg.nms_pre, len(priors)))
+            deltas = deltas.permute(1, 2, 0).reshape(-1, 4)[best]
+            boxes = self.bbox_coder.decode(priors[best], deltas, max_shape=img_meta["img_shape"])
+            large = (boxes[:, 2:] - boxes[:, :2] > cfg.min_bbox_size).all(1)
+            boxes, logits = boxes[large], logits[large]
+            kept = nms(boxes, logits, cfg.nms.iou_threshold)
+            levels.append((boxes[kept], logits[kept]))
+        boxes, logits = map(torch.cat, zip(*levels, strict=True))
+        best = logits.argsort(descending=True, stable=True)[: cfg.max_per_img]
+        boxes = boxes[best] / boxes.new_tensor(img_meta["scale_factor"]).repeat(2) if rescale else boxes[best]
+        return InstanceData(bboxes=boxes, logits=logits[best], scores=logits[best].sigmoid(), labels=best * 0)

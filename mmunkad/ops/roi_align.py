@@ -1,0 +1,82 @@
+"""RoIAlign as linear algebra on channels-last features.
+
+RoIAlign averages bilinear samples, so each output bin is a weighted sum of cells, and the weights are a product of
+one factor for the row and one for the column. Both functions equal `torchvision.ops.roi_align(aligned=True,
+sampling_ratio=0)`. Boxes are (x1, y1, x2, y2) in cells of the feature map.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def bin_weights(low: Tensor, high: Tensor, length: Tensor, bins: int) -> tuple[Tensor, Tensor]:
+    """Along one axis of `length` (R,) cells: each bin's first cell (R, bins), and its weights (R, bins, taps)."""
+    width = ((high - low) / bins)[:, None, None]
+    count = width.ceil().clamp(min=0)
+    most = max(int(count.max()), 1)
+    steps = torch.arange(most, device=low.device)
+    starts = (low - 0.5)[:, None, None] + torch.arange(bins, device=low.device)[:, None] * width
+    samples = starts + (steps + 0.5) * width / count.clamp(min=1)
+    last = (length - 1)[:, None, None].to(samples.dtype)
+    share = ((steps < count) & (samples >= -1) & (samples <= last + 1)) / count.clamp(min=1)
+    samples = samples.clamp(min=0).minimum(last)
+    cells = samples.floor()
+    upper = (samples - cells) * share
+    taps = (cells - cells[..., :1]).long().clamp(max=most - 1)  # the samples of a bin are at most a cell apart
+    weights = samples.new_zeros(len(low), bins, most + 1)
+    return cells[..., 0].long(), weights.scatter_add_(2, taps, share - upper).scatter_add_(2, taps + 1, upper)
+
+
+def axis_weights(boxes: Tensor, shape: tuple[int, int], bins: int) -> tuple[Tensor, Tensor]:
+    """The dense row weights (..., bins, H) and column weights (..., bins, W) of boxes (..., 4) on an H x W map."""
+    flat = boxes.reshape(-1, 4)
+    dense = []
+    for axis, length in zip((1, 0), shape, strict=True):
+        first, weights = bin_weights(flat[:, axis], flat[:, axis + 2], flat.new_full((len(flat),), length), bins)
+        cells = (first[..., None] + torch.arange(weights.shape[2], device=boxes.device)).clamp(max=length - 1)
+        spread = weights.new_zeros(len(flat), bins, length).scatter_add_(2, cells, weights)
+        dense.append(spread.view(*boxes.shape[:-1], bins, length))
+    return dense[0], dense[1]
+
+
+def pool_small_maps(maps: Tensor, boxes: Tensor, bins: int) -> Tensor:
+    """Pool boxes (B, R, 4) from maps (B, H, W, C) into (B, R, bins, bins, C), by matrix products."""
+    batch, height, width, channels = maps.shape
+    rows, columns = axis_weights(boxes, (height, width), bins)
+    if bins <= 2:  # few bins: one product is cheaper than two with a large result in between
+        weights = rows.to(maps.dtype)[:, :, :, None, :, None] * columns.to(maps.dtype)[:, :, None, :, None, :]
+        pooled = weights.view(batch, -1, height * width) @ maps.flatten(1, 2)
+    else:
+        strips = rows.to(maps.dtype).view(batch, -1, height) @ maps.flatten(2)
+        pooled = columns.to(maps.dtype)[:, :, None] @ strips.view(batch, -1, bins, width, channels)
+    return pooled.view(batch, -1, bins, bins, channels)
+
+
+def pool_table(table: Tensor, boxes: Tensor, origins: Tensor, shapes: Tensor, bins: int) -> Tensor:
+    """Pool boxes (R, 4) into (R, bins, bins, C) from any number of large maps, by one sparse product.
+
+    `table` (cells, C) holds all the maps, row by row. Each box's map starts at `origins` (R,) and has `shapes` (R, 2).
+    """
+    heights, widths = shapes.unbind(1)
+    top, rows = bin_weights(boxes[:, 1], boxes[:, 3], heights, bins)
+    left, columns = bin_weights(boxes[:, 0], boxes[:, 2], widths, bins)
+    corners = (origins[:, None, None] + (top * widths[:, None])[:, :, None] + left[:, None, :]).flatten()
+    # One long box must not widen the window of all others, so each bag is only as large as its own box needs.
+    down, across = (((w != 0) * torch.arange(1, w.shape[2] + 1, device=w.device)).amax((1, 2)) for w in (rows, columns))
+    sizes = (down * across).repeat_interleave(bins * bins)
+    offsets = sizes.cumsum(0) - sizes
+    cells = torch.empty(int(sizes.sum()), dtype=torch.long, device=table.device)
+    weights = torch.empty(len(cells), device=table.device)
+    windows = down * (columns.shape[2] + 1) + across
+    for window in windows.unique().tolist():
+        h, w = divmod(window, columns.shape[2] + 1)
+        chosen = (windows == window).nonzero()[:, 0]
+        ys, xs, taps = (torch.arange(n, device=table.device) for n in (h, w, h * w))
+        reach = (ys[:, None] * widths[chosen, None, None] + xs).flatten(1)
+        slots = (offsets.view(-1, bins * bins)[chosen, :, None] + taps).flatten()
+        cells[slots] = (corners.view(-1, bins * bins)[chosen, :, None] + reach[:, None]).flatten()
+        weights[slots] = (rows[chosen, :, None, :h, None] * columns[chosen, None, :, None, :w]).flatten()
+    cells.clamp_(max=len(table) - 1)  # a tap past the edge has weight 0
+    pooled = F.embedding_bag(cells, table, offsets, mode="sum", per_sample_weights=weights.to(table.dtype))
+    return pooled.view(len(boxes), bins, bins, -1)
