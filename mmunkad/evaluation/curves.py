@@ -24,18 +24,23 @@ def ratio(numerator: np.ndarray | float, denominator: np.ndarray | float) -> np.
 
 def total(images: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The weighted number of things, given the image that each is on."""
-    return np.bincount(images, minlength=len(weights)) @ weights
+    return (np.bincount(images, minlength=len(weights)).astype(weights.dtype) @ weights).astype(np.float64)
+
+
+def running_totals(images: np.ndarray, hit: np.ndarray, miss: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    """The hits and the misses so far, (t, B) each, at each of the t hits in a ranked list of detections."""
+    hits = np.cumsum(hit)
+    miss = miss & (hits < hit.sum())
+    # Row i counts, by image, the misses that rank between hits i - 1 and i.
+    gaps = sparse.csr_array((np.ones(miss.sum(), weights.dtype), (hits[miss], images[miss])), (hit.sum(), len(weights)))
+    return [np.cumsum(steps, axis=0, dtype=np.float64) for steps in (weights[images[hit]], gaps @ weights)]
 
 
 def precision_recall(matching: Matching, label: int, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Precision and recall, (t, B) each, at the t true positives of a class: the only points that AP depends on."""
     rows = matching.rows(label)
-    images, correct = matching.detections.images[rows], matching.correct[rows]
-    hits = np.cumsum(correct)
-    wrong = ~correct & ~matching.ignored[rows] & (hits < correct.sum())
-    # Row i holds, by image, the false positives that rank between true positives i - 1 and i.
-    gaps = sparse.csr_array((np.ones(wrong.sum()), (hits[wrong], images[wrong])), (correct.sum(), len(weights)))
-    tp, fp = np.cumsum(weights[images[correct]], axis=0), np.cumsum(gaps @ weights, axis=0)
+    correct = matching.correct[rows]
+    tp, fp = running_totals(matching.detections.images[rows], correct, ~correct & ~matching.ignored[rows], weights)
     return tp / np.maximum(tp + fp, 1), tp / np.maximum(total(matching.object_images(label), weights), 1)
 
 

@@ -1,7 +1,7 @@
 """A detector's output on an image set."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,6 +37,11 @@ class Detections:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
         return Detections(self.images[rows], self.boxes[rows], self.scores[rows], self.labels[rows], self.kept[rows])
+
+    def on_images(self, images: np.ndarray) -> "Detections":
+        """The detections on `images` (rising indices), numbered for an image set that holds just those."""
+        chosen = self[np.isin(self.images, images)]
+        return replace(chosen, images=np.searchsorted(images, chosen.images))
 
     def check(self, image_set: ImageSet) -> None:
         """Raise a `UserError` that names the first detection that cannot be scored on `image_set`."""
