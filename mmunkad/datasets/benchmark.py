@@ -79,6 +79,8 @@ class Benchmark:
         source = read_coco(_required(self.coco / "annotations" / f"instances_{split}.json", "COCO 2017's annotations"))
         if split == "train2017":
             source.entries = list(filter(_in_published_wr1, source.entries))
+        for entry in source.entries:
+            entry.path = self.coco / split / entry.name
         return respell(self._checked(source), VOC_CLASSES)
 
     def _checked(self, source: Source) -> ImageSet:

@@ -1,6 +1,7 @@
 """Turning what a reader found into records. Whatever is repaired or refused on the way is noted on the source."""
 
 import os
+import unicodedata
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -59,7 +60,8 @@ def _check_classes(source: Source, image_set: ImageSet) -> None:
     for name, boxes in zip(image_set.classes, class_counts(image_set)[1], strict=True):
         if not boxes:
             source.warn("classes with no box were kept", f'{source.path}: "{name}"')
-        if (other := spellings.setdefault("".join(filter(str.isalnum, name.casefold())) or name, name)) != name:
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
+        if (other := spellings.setdefault(letters or name, name)) != name:
             source.warn("classes spelt almost alike were kept apart", f'{source.path}: "{other}" and "{name}"')
 
 

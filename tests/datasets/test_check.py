@@ -285,3 +285,8 @@ def test_command_does_not_import_torch(tmp_path):
     code = "import sys; from mmunkad.cli.main import main; main(sys.argv[1:]); print('torch' in sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", code, "check", as_coco(tmp_path, ALL)], text=True)
     assert output.endswith("False\n")
+
+
+def test_one_accent_stored_in_two_ways_is_reported(tmp_path):
+    _, [problem] = checked(as_voc(tmp_path, {"a": [("caf\u00e9", *CAT[1:]), ("cafe\u0301", *CAT[1:])]}))
+    assert problem.kind == "classes spelt almost alike were kept apart"
