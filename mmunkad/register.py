@@ -13,6 +13,8 @@ for _module in (
     "evaluation.metric",
     "models.bbox_head",
     "models.detector",
+    "models.localisation",
+    "models.memory",
     "models.preprocessor",
     "models.resnet",
     "models.roi_extractors",

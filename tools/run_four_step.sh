@@ -6,7 +6,7 @@
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 
-recipe=unkad_dinov2
+recipe=unkad_plus
 options=(--demo)
 while (($#)); do
   case $1 in

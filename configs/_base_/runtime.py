@@ -6,6 +6,7 @@ runner_type = "StageRunner"
 # `path` is your own data, and outranks `voc_coco`. With both None, the built-in set.
 data = dict(voc_coco="data", path=None, known=None, seed=0)
 feature_cache = True  # for a frozen trunk
+mosaics = None
 
 train_cfg = dict(type="ResumableLoop")
 test_cfg = dict(type="TestLoop")

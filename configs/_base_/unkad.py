@@ -8,7 +8,7 @@ stage = dict(
     max_iters=None,
     stock_checkpoint=None,
     # For the end of steps 1 and 3. tau_obj = mu + deviations * sigma.
-    labelling=dict(deviations=1.0, foreground_iou=0.7, pseudo_labels=True, max_iou=0.3, nms_iou=0.5),
+    labelling=dict(deviations=1.0, foreground_iou=0.7, pseudo_labels=True, max_iou=0.3, nms_iou=0.5, by_detector=None),
 )
 
 model = dict(
@@ -83,6 +83,7 @@ train_dataloader = dict(
     dataset=dict(
         type="OpenSetDataset",
         split="train",
+        learn_difficult=False,
         pipeline=[
             dict(type="LoadImageFromFile"),
             dict(type="RandomCrop", crop_type="relative_range", crop_size=(0.8, 0.8), allow_negative_crop=True),

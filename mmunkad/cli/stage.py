@@ -20,7 +20,9 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--demo", action="store_true", help="with neither of those, use the small built-in set")
     parser.add_argument("--known", metavar="A,B,...", help="train on these classes, and score the rest as unknown")
     parser.add_argument("--work-dir", metavar="DIR", help="the run directory (default: work_dirs/RECIPE)")
-    parser.add_argument("--gpus", type=int, default=1, metavar="N", help="processes, one a GPU; with no GPU, on the CPU")
+    parser.add_argument(
+        "--gpus", type=int, default=1, metavar="N", help="processes, one a GPU; with no GPU, on the CPU"
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], help="cpu leaves the GPUs alone")
     parser.add_argument("--cfg-options", nargs="+", default=[], action="extend", metavar="K=V", help="config overrides")
     parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
@@ -62,7 +64,9 @@ def build_runner(config: str, args: argparse.Namespace, **settings: Any) -> Any:
 
 
 def train_main() -> None:
-    parser = argparse.ArgumentParser(description="Train one stage. A finished one is skipped, an unfinished one resumed.")
+    parser = argparse.ArgumentParser(
+        description="Train one stage. A finished one is skipped, an unfinished one resumed."
+    )
     parser.add_argument("config", help="a stage's config file, or its name, such as stage2_unkad")
     parser.add_argument("--resume", action="store_true", help="accepted for MMDetection's sake; it is always on")
     add_run_options(parser)

@@ -28,6 +28,7 @@ class OpenSetDataset(BaseDetDataset):
     Args:
         data: the arguments of `load_task`.
         split: `train`, or `test` for the images of all test sets.
+        learn_difficult: train on `difficult` boxes too. Crowd boxes are never trained on.
         image_set: the images themselves, in place of `data` and `split`.
         features: each image's file in the feature cache.
         stored: what the last labelling pass left for these images.
@@ -37,12 +38,14 @@ class OpenSetDataset(BaseDetDataset):
         self,
         data: dict[str, Any] | None = None,
         split: str = "train",
+        learn_difficult: bool = False,
         image_set: ImageSet | None = None,
         features: Sequence[Path] | None = None,
         stored: StoredBoxes | None = None,
         **dataset: Any,
     ) -> None:
         self.data, self.split, self.image_set, self.features, self.stored = data, split, image_set, features, stored
+        self.learn_difficult = learn_difficult
         super().__init__(**dataset, serialize_data=False)
 
     def load_data_list(self) -> list[dict[str, Any]]:
@@ -66,7 +69,8 @@ class OpenSetDataset(BaseDetDataset):
         unknown = np.empty((0, 4), np.float32) if self.stored is None else self.stored.pseudo_labels[index]
         item["gt_bboxes"] = np.concatenate([record.boxes, unknown])
         item["gt_bboxes_labels"] = np.append(record.labels, np.full(len(unknown), self.image_set.num_known))
-        item["gt_ignore_flags"] = np.append(record.difficult | record.crowd, np.zeros(len(unknown), bool))
+        ignored = record.crowd if self.learn_difficult else record.crowd | record.difficult
+        item["gt_ignore_flags"] = np.append(ignored, np.zeros(len(unknown), bool))
         if self.stored is not None and self.stored.with_proposals:
             item["stored_proposals"] = self.stored.proposals(index)
         return item

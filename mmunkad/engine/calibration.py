@@ -26,9 +26,32 @@ def correct_rois(rois: RoIOutputs, images: ImageSet, record: ImageRecord, cfg: d
     return found.roi[(-matching.detections.scores[matching.correct]).astype(np.int64)]
 
 
+def memorise(feeder: Feeder, images: ImageSet) -> None:
+    """Fill the class memory with a seeded choice of each class's training boxes."""
+    model, examples = feeder.model, feeder.model.roi_head.memory.examples
+    truth, random = Truth.of(images), np.random.RandomState(0)
+    places = np.full(len(truth.labels), -1)
+    for label in range(images.num_known):
+        chosen = random.permutation(np.flatnonzero((truth.labels == label) & ~truth.crowd))[: examples.shape[1]]
+        places[chosen] = label * examples.shape[1] + np.arange(len(chosen))
+    starts, own = np.searchsorted(truth.images, np.arange(len(images.images) + 1)), []
+    needed = np.unique(truth.images[places >= 0]).tolist()
+    for index, image, sample in feeder.inputs(feeder.dataset(images), "class memory", needed):
+        rows = starts[index] + np.flatnonzero(places[starts[index] : starts[index + 1]] >= 0)
+        boxes = torch.tensor(truth.boxes[rows] * np.float32(sample.scale_factor * 2), device=image.device)
+        looks = model.roi_head.bbox_roi_extractor.looks(model.extract_feat(image), boxes)
+        own.append((places[rows], looks.cpu().numpy()))
+    examples.zero_()
+    for rows, looks in gathered(own):
+        examples.flatten(0, 1)[rows] = torch.from_numpy(looks).to(examples)
+
+
 @torch.no_grad()
-def calibrate(feeder: Feeder, images: ImageSet) -> dict[str, int]:
+def calibrate(feeder: Feeder, train: ImageSet, images: ImageSet) -> dict[str, int]:
+    """`images` are the held-out ones."""
     model, head = feeder.model, feeder.model.roi_head
+    if head.memory:
+        memorise(feeder, train)
     rules = list(head.rules.values())
     dataset = feeder.dataset(images, live=any(isinstance(rule, ODINRule) for rule in rules))
     own = []

@@ -94,5 +94,5 @@ def stored_config(record: Record, source: Path) -> dict[str, Any]:
 
 def config_text(config: Mapping[str, Any]) -> str:
     """A config file for MMDetection's tools."""
-    text = "".join(f"{key} = {ascii(value)}\n" for key, value in config.items() if key.isidentifier())
+    text = "".join(f"{key} = {value!a}\n" for key, value in config.items() if key.isidentifier())
     return text.replace("{{", "\\x7b\\x7b")  # only a string can hold this, and MMEngine would take it for a template

@@ -74,6 +74,8 @@ def run_detections(feeder: Feeder, name: str, tests: dict[str, ImageSet], folder
                 for set_key, image_set in sets.items()
             }
     points = {key: rule.operating_point(head.test_cfg) for key, rule in rules.items()}
-    rows = [RuleDetections(key, detections[key], threshold, score_thr) for key, (score_thr, threshold) in points.items()]
+    rows = [
+        RuleDetections(key, detections[key], threshold, score_thr) for key, (score_thr, threshold) in points.items()
+    ]
     averages = {open_key: np.array([objectness[path] for path in open_images])}
     return RunDetections(name, feeder.cfg.recipe.method, tests, rows, averages)

@@ -8,6 +8,7 @@ import platform
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from mmengine.model import is_model_wrapper
 from mmengine.utils import digit_version
 
 from mmunkad.datasets.dataset import all_test_images
+from mmunkad.datasets.mosaics import with_mosaics
+from mmunkad.datasets.records import ImageSet
 from mmunkad.datasets.stored_boxes import StoredBoxes
 from mmunkad.datasets.task import load_task
 from mmunkad.engine.calibration import calibrate
@@ -36,6 +39,8 @@ from mmunkad.evaluation.metric import OpenSetMetric
 from mmunkad.files import write_text
 from mmunkad.models.detector import OpenSetFasterRCNN
 from mmunkad.models.rules import ODINRule
+
+CALIBRATED = ("roi_head.rules.", "roi_head.memory.")  # what a closing pass sets anew
 
 
 @contextmanager
@@ -79,6 +84,7 @@ class StageRunner(AnyDeviceRunner):
         settings, run_dir = copy.deepcopy(cfg), Path(cfg.work_dir)
         cfg.work_dir = str(run_dir / "logs")
         cfg.experiment_name = f"stage{cfg.stage.number}_{time.time_ns()}"  # MMEngine shares state between equal names
+        cfg.visualizer.name = cfg.experiment_name
         runner = super().from_cfg(cfg)
         runner.stage, runner.task = Stage(settings, task, run_dir), task
         runner.feeder = Feeder(runner.detector, settings)
@@ -98,6 +104,11 @@ class StageRunner(AnyDeviceRunner):
     def detector(self) -> OpenSetFasterRCNN:
         return self.model.module if is_model_wrapper(self.model) else self.model
 
+    @cached_property
+    def train_images(self) -> ImageSet:
+        mosaics = self.stage.cfg.mosaics
+        return with_mosaics(self.task.train, **mosaics) if mosaics else self.task.train
+
     def train(self) -> OpenSetFasterRCNN:
         stage, cfg = self.stage, self.stage.cfg
         if cfg.load_from:
@@ -106,12 +117,13 @@ class StageRunner(AnyDeviceRunner):
                 "To start from a stock Faster R-CNN, see docs/mmdetection.md"
             )
         cfg.images_per_step = cfg.train_dataloader.batch_size * self.world_size
-        cfg.train_cfg.max_iters = step_count(cfg.stage, len(self.task.train.images), cfg.images_per_step)
+        cfg.train_cfg.max_iters = step_count(cfg.stage, len(self.train_images.images), cfg.images_per_step)
         with exclusive(stage.run_dir):
             finished, training_key = stage.finished(), stage.training_key
             if finished and finished[1].training_key == training_key:
-                load_weights(self.detector, finished[0], stage.folder / FINAL)
-                if stage.is_current(finished[1]):
+                current = stage.is_current(finished[1])
+                load_weights(self.detector, finished[0], stage.folder / FINAL, () if current else CALIBRATED)
+                if current:
                     self.logger.info(f"Stage {stage.number} of 4 is already finished: {stage.folder / FINAL}")
                     return self.detector
                 self.logger.info(f"Stage {stage.number} of 4 is trained; only its closing pass has to run again")
@@ -132,7 +144,7 @@ class StageRunner(AnyDeviceRunner):
             if stage.number == 2:
                 model.roi_head.init_weights()
             try:
-                load_weights(model, load_model(path)[0], path, fresh=("roi_head.",) if stage.number == 2 else ())
+                load_weights(model, load_model(path)[0], path, ("roi_head.",) if stage.number == 2 else CALIBRATED)
             except UserError as error:
                 raise stage.refusal(stage.number - 1, str(error)) from None
 
@@ -140,9 +152,11 @@ class StageRunner(AnyDeviceRunner):
         """`_load_starting_weights` has done it, since the feature cache needs the trunk before the loop is built."""
 
     def _learn(self) -> dict[str, Any]:
-        stage, cfg, images, model = self.stage, self.stage.cfg, self.task.train, self.detector
+        stage, cfg, images, model = self.stage, self.stage.cfg, self.train_images, self.detector
         steps, started = cfg.train_cfg.max_iters, time.monotonic()
-        self.logger.info(f"Stage {stage.number} of 4: {', '.join(model.trains)}, {steps} steps, {len(images.images)} images")
+        self.logger.info(
+            f"Stage {stage.number} of 4: {', '.join(model.trains)}, {steps} steps, {len(images.images)} images"
+        )
         self._load_starting_weights()
         facts = {"images": len(images.images), "steps": steps, "precision": str(model.compute_dtype)}
         if steps == 0:
@@ -152,7 +166,8 @@ class StageRunner(AnyDeviceRunner):
         self._progress = read_progress(stage.partial, stage.training_key)
         done = self._progress["iter"] if self._progress else 0
         stored = stage.labels_folder and StoredBoxes(stage.labels_folder, images, "roi_head" in model.trains)
-        dataset = self.feeder.dataset(images, cfg.train_dataloader.dataset.pipeline, stored=stored)
+        wanted = cfg.train_dataloader.dataset
+        dataset = self.feeder.dataset(images, wanted.pipeline, stored=stored, learn_difficult=wanted.learn_difficult)
         facts["seconds_preparing"], started = time.monotonic() - started, time.monotonic()
         loader = self._train_dataloader
         loader.update(dataset=dataset, num_workers=self.feeder.workers(dataset, loader))
@@ -175,16 +190,17 @@ class StageRunner(AnyDeviceRunner):
 
     def _close(self, facts: dict[str, Any]) -> None:
         stage, started = self.stage, time.monotonic()
+        if stage.runs_detector:
+            facts |= calibrate(self.feeder, self.train_images, self.task.calibration)
         if stage.cfg.stage.labelling:
-            facts |= label(self.feeder, self.task.train, stage.partial, stage.cfg.stage.labelling)
-        if stage.number == 4:
-            facts |= calibrate(self.feeder, self.task.calibration)
+            facts |= label(self.feeder, self.train_images, stage.partial, stage.cfg.stage.labelling)
         device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{platform.machine()} CPU"
         facts |= {"seconds_closing": time.monotonic() - started, "device": device, "threads": torch.get_num_threads()}
         if is_main_process():
             if replaced := stage.finish(self.detector.state_dict(), facts):
                 self.logger.warning(f"The settings or the data have changed; the earlier results are now in {replaced}")
-            (stage.folder / PROGRESS).unlink(missing_ok=True)
+            for leftover in (stage.folder / PROGRESS, *stage.folder.glob(".*.partial")):
+                leftover.unlink(missing_ok=True)
             self.logger.info(f"Stage {stage.number} of 4 is finished: {stage.folder / FINAL}")
         barrier()
 
@@ -224,4 +240,6 @@ class StageRunner(AnyDeviceRunner):
                 "results": [{"set": key, **result.as_dict()} for key, result in results],
             }
             write_text(self.stage.run_dir / "metrics.json", json.dumps(report, indent=1))
+            self.logger.info("".join(f"\n\n{result}" for _, result in results))
+            self.logger.info(f"The figures and pictures are in {self.stage.run_dir}")
         return figures

@@ -26,6 +26,8 @@ from mmunkad.engine.checkpoints import FINAL, Record, config_text, load_model, s
 from mmunkad.errors import UserError
 from mmunkad.files import write_text
 
+UNTRAINED = ("rules", "memory", "second_look")  # settings of the RoI head that no training step reads
+
 
 class Stage:
     def __init__(self, cfg: Config, task: Task, run_dir: Path) -> None:
@@ -45,16 +47,23 @@ class Stage:
             return self.partial / "from_stock"
         return None if self.number == 1 else self.folder_of(3 if self.number == 4 else 1)
 
+    @property
+    def runs_detector(self) -> bool:
+        """Whether the closing pass needs the whole detector, calibrated."""
+        return self.number == 4 or bool(self.cfg.stage.labelling and self.cfg.stage.labelling.by_detector)
+
     def refusal(self, number: int, problem: str) -> UserError:
         data, options = self.cfg.data, ["--work-dir", str(self.run_dir)]
         source = ["--data", data.path] if data.path else ["--voc-coco", data.voc_coco] if data.voc_coco else ["--demo"]
         options += source + (["--known", ",".join(data.known)] if data.known else [])
-        command = shlex.join(["mim", "train", "mmunkad", f"stage{number}_{self.cfg.recipe.name}.py", *map(str, options)])
+        command = shlex.join(
+            ["mim", "train", "mmunkad", f"stage{number}_{self.cfg.recipe.name}.py", *map(str, options)]
+        )
         return UserError(f"{problem}\nStage {self.number} needs it. With the same settings, first run:\n  {command}")
 
     @cached_property
     def data_key(self) -> str:
-        return image_set_digest(self.task.train)
+        return digest(image_set_digest(self.task.train), self.cfg.mosaics)
 
     @cached_property
     def parent(self) -> Record | None:
@@ -98,21 +107,25 @@ class Stage:
     def training_key(self) -> str:
         cfg = self.cfg.to_dict()
         model, loader = cfg["model"], cfg["train_dataloader"]
-        del model["test_cfg"], model["roi_head"]["rules"]
+        del model["test_cfg"], loader["dataset"]["data"]
+        model["roi_head"] = {key: value for key, value in model["roi_head"].items() if key not in UNTRAINED}
         if self.number == 1:
             del model["roi_head"], model["train_cfg"]["rcnn"]
-        settings = [cfg[key] for key in ("train_cfg", "optim_wrapper", "param_scheduler", "auto_scale_lr", "randomness")]
-        settings += [model, loader["batch_size"], loader["dataset"]["pipeline"], cfg["recipe"], cfg["images_per_step"]]
+        settings = [
+            cfg[key] for key in ("train_cfg", "optim_wrapper", "param_scheduler", "auto_scale_lr", "randomness")
+        ]
+        settings += [model, loader["batch_size"], loader["dataset"], cfg["recipe"], cfg["images_per_step"]]
         return digest(settings, self.data_key, self.parent and self.parent.key, self._input_digests())
 
     @cached_property
     def key(self) -> str:
         cfg = self.cfg.to_dict()
         tests, pipeline = cfg["model"]["test_cfg"], cfg["test_dataloader"]["dataset"]["pipeline"]
-        if self.number == 4:
-            held_out = image_set_digest(self.task.calibration)
-            return digest(self.training_key, tests, pipeline, cfg["model"]["roi_head"]["rules"], held_out)
-        return digest(self.training_key, cfg["stage"]["labelling"] and (cfg["stage"]["labelling"], tests["rpn"], pipeline))
+        closing = [cfg["stage"]["labelling"], tests["rpn"], pipeline] if cfg["stage"]["labelling"] else []
+        if self.runs_detector:
+            closing += [tests, pipeline, image_set_digest(self.task.calibration)]
+            closing += [cfg["model"]["roi_head"].get(key) for key in UNTRAINED]
+        return digest(self.training_key, closing)
 
     def finished(self) -> tuple[dict[str, Tensor], Record] | None:
         """What the stage's folder holds now, whatever settings it came from."""

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
-from mmengine.logging import print_log
 
 from mmunkad.datasets.records import ImageRecord, ImageSet
 from mmunkad.evaluation.detections import Detections
@@ -28,7 +27,9 @@ def annotated_record(sample: Mapping[str, Any]) -> ImageRecord:
     labels = np.concatenate([np.empty(0, np.int64), *(part["labels"].cpu().numpy() for part in parts)])
     ignored = np.arange(len(labels)) >= len(sample["gt_instances"].get("labels", ()))
     height, width = sample["ori_shape"]
-    return ImageRecord(sample["img_path"], Path(sample["img_path"]), width, height, boxes, labels, ignored, ignored & False)
+    return ImageRecord(
+        sample["img_path"], Path(sample["img_path"]), width, height, boxes, labels, ignored, ignored & False
+    )
 
 
 @METRICS.register_module()
@@ -65,7 +66,6 @@ class OpenSetMetric(BaseMetric):
         for key, image_set in image_sets.items():
             detections = Detections.from_images([found[record.path] for record in image_set.images])
             self.scored[key] = evaluate(image_set, detections, self.protocol, self.thresholds)
-            print_log(f"\n{self.scored[key]}", "current")
         return {
             f"{key}/{name}": value
             for key in image_sets

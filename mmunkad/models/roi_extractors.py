@@ -53,6 +53,12 @@ class TrunkRoIExtractor(nn.Module):
         self.project = nn.Linear(in_channels, width)
         self.mean_channels, self.stride, self.bins, self.context, self.core = mean_channels, stride, bins, context, core
 
+    def looks(self, feats: Sequence[Tensor], boxes: Tensor) -> Tensor:
+        """The direction of the mean feature (R, C) of one image's boxes (R, 4). No learnt weight has a part in it."""
+        maps = feats[0].permute(0, 2, 3, 1)[..., -self.mean_channels :]
+        means = pool_small_maps(maps, scaled(boxes[None] / self.stride, self.core), 1)
+        return nn.functional.normalize(means[0, :, 0, 0].float(), dim=1)
+
     def forward(self, feats: Sequence[Tensor], rois: Tensor) -> Tensor:
         maps = feats[0].permute(0, 2, 3, 1)
         counts = rois[:, 0].long().bincount(minlength=len(maps))

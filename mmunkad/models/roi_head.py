@@ -16,10 +16,19 @@ from mmunkad.models.rules import RejectionRule
 
 @MODELS.register_module()
 class OpenSetRoIHead(StandardRoIHead):
-    """`rules` maps names to rule configs (None leaves one out); `test_cfg.rule` names the one in use."""
+    """`rules` maps names to rule configs (None leaves one out); `test_cfg.rule` names the one in use.
 
-    def __init__(self, rules: dict[str, dict | None], **head: Any) -> None:
+    Args:
+        memory: a `ClassMemory`, for rules that ask how familiar a RoI looks.
+        second_look: run a class-agnostic head again on its own boxes, and average the two answers.
+    """
+
+    def __init__(
+        self, rules: dict[str, dict | None], memory: dict | None = None, second_look: bool = False, **head: Any
+    ) -> None:
         super().__init__(**head)
+        self.memory = memory and MODELS.build(memory, default_args={"num_known": self.bbox_head.num_known})
+        self.second_look = second_look
         self.rules: Any = nn.ModuleDict({name: MODELS.build(rule) for name, rule in rules.items() if rule is not None})
         self.rule()
 
@@ -33,16 +42,26 @@ class OpenSetRoIHead(StandardRoIHead):
         """The logits of one image's boxes (R, 4)."""
         return self._bbox_forward(x, bbox2roi([boxes]))["cls_score"]
 
+    def _look(self, x: Sequence[Tensor], priors: Tensor, meta: dict) -> tuple[Tensor, Tensor]:
+        head = self.bbox_head
+        if not len(priors):
+            regressions = 1 if head.reg_class_agnostic else head.num_known
+            return priors.new_zeros(0, head.num_classes + 1), priors.new_zeros(0, regressions, 4)
+        result = self._bbox_forward(x, bbox2roi([priors]))
+        boxes = head.bbox_coder.decode(priors, result["bbox_pred"], max_shape=meta["img_shape"])
+        return result["cls_score"], boxes.unflatten(1, (-1, 4))[:, : head.num_known]
+
     def outputs(self, x: Sequence[Tensor], proposals: InstanceData, tau_obj: float, meta: dict) -> RoIOutputs:
         """Run the head on one image's proposals. The result is in the pixels of the original image."""
-        head, priors = self.bbox_head, proposals.bboxes
-        regressions = 1 if head.reg_class_agnostic else head.num_classes
-        logits, boxes = priors.new_zeros(0, head.num_classes + 1), priors.new_zeros(0, regressions, 4)
-        if len(priors):
-            result = self._bbox_forward(x, bbox2roi([priors]))
-            logits = result["cls_score"]
-            boxes = head.bbox_coder.decode(priors, result["bbox_pred"], max_shape=meta["img_shape"]).unflatten(1, (-1, 4))
+        priors, num_known = proposals.bboxes, self.bbox_head.num_known
+        logits, boxes = self._look(x, priors, meta)
+        if self.second_look:
+            again, moved = self._look(x, boxes[:, 0], meta)
+            logits, boxes = (logits + again) / 2, (boxes + moved) / 2
         scale = priors.new_tensor(meta["scale_factor"]).repeat(2)
-        return RoIOutputs(
-            head.num_known, tau_obj, priors / scale, proposals.logits, logits, boxes[:, : head.num_known] / scale
-        )
+        rois = RoIOutputs(num_known, tau_obj, priors / scale, proposals.logits, logits, boxes / scale)
+        if self.memory and len(priors):
+            rois.similarity = self.memory(
+                self.bbox_roi_extractor.looks(x, boxes[:, 0]), logits[:, :num_known].argmax(1)
+            )
+        return rois

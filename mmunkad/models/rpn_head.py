@@ -33,15 +33,17 @@ class UnknownAwareRPNHead(RPNHead):
 
     Args:
         tower: layers to use in place of the stock 3 x 3 convolution.
+        loss_localisation: a loss to use in place of the stock assigner, sampler and losses, on a single map.
     """
 
     tau_obj: Tensor
 
-    def __init__(self, tower: dict | None = None, **rpn: Any) -> None:
+    def __init__(self, tower: dict | None = None, loss_localisation: dict | None = None, **rpn: Any) -> None:
         self.tower_cfg = tower
         if tower is not None:  # the tower keeps PyTorch's initialisation
             rpn["init_cfg"] = dict(type="Normal", std=0.01, override=[dict(name="rpn_cls"), dict(name="rpn_reg")])
         super().__init__(**rpn)
+        self.loss_localisation = loss_localisation and MODELS.build(loss_localisation)
         self.register_buffer("tau_obj", torch.tensor(math.nan))
 
     def _init_layers(self) -> None:
@@ -60,6 +62,11 @@ class UnknownAwareRPNHead(RPNHead):
     def loss(self, x: Sequence[Tensor], batch_data_samples: SampleList) -> dict[str, Any]:
         """Every box, known or pseudo-unknown, is one class."""
         boxes = [sample.gt_instances.bboxes for sample in batch_data_samples]
+        if self.loss_localisation:
+            logits, deltas = (maps.permute(0, 2, 3, 1).flatten(1) for maps in self.forward_single(x[0]))
+            size = [side * self.rpn_conv.upsample for side in x[0].shape[2:]]
+            priors = self.prior_generator.grid_priors([size], device=logits.device)[0].view(-1, self.num_base_priors, 4)
+            return self.loss_localisation(logits, deltas.unflatten(1, (-1, 4)), priors, self.bbox_coder, boxes)
         objects = [InstanceData(bboxes=b, labels=b.new_zeros(len(b), dtype=torch.long)) for b in boxes]
         metas = [sample.metainfo for sample in batch_data_samples]
         ignored = [sample.get("ignored_instances") for sample in batch_data_samples]
@@ -98,10 +105,16 @@ class UnknownAwareRPNHead(RPNHead):
         rescale: bool = False,
         **_unused: Any,
     ) -> InstanceData:
-        """As the stock head, but ranked by logit: sigmoid scores saturate, and cannot be turned back."""
+        """As the stock head, but ranked by logit: sigmoid scores saturate, and cannot be turned back.
+
+        With `cfg.off_peak`, a logit loses that many times its distance to the best logit next to it, so that the many
+        points of one large object do not crowd out small objects.
+        """
         cfg = self.test_cfg if cfg is None else cfg
         levels = []
         for logits, deltas, priors in zip(cls_score_list, bbox_pred_list, mlvl_priors, strict=True):
+            if cfg.get("off_peak"):
+                logits = logits - cfg.off_peak * (F.max_pool2d(logits, 3, 1, 1) - logits)
             logits, best = logits.permute(1, 2, 0).flatten().topk(min(cfg.nms_pre, len(priors)))
             deltas = deltas.permute(1, 2, 0).reshape(-1, 4)[best]
             boxes = self.bbox_coder.decode(priors[best], deltas, max_shape=img_meta["img_shape"])

@@ -14,7 +14,7 @@ def bin_weights(low: Tensor, high: Tensor, length: Tensor, bins: int) -> tuple[T
     """Along one axis of `length` (R,) cells: each bin's first cell (R, bins), and its weights (R, bins, taps)."""
     width = ((high - low) / bins)[:, None, None]
     count = width.ceil().clamp(min=0)
-    most = max(int(count.max()), 1)
+    most = max(int(count.max()), 1) if len(count) else 1
     steps = torch.arange(most, device=low.device)
     starts = (low - 0.5)[:, None, None] + torch.arange(bins, device=low.device)[:, None] * width
     samples = starts + (steps + 0.5) * width / count.clamp(min=1)
@@ -42,15 +42,15 @@ def axis_weights(boxes: Tensor, shape: tuple[int, int], bins: int) -> tuple[Tens
 
 def pool_small_maps(maps: Tensor, boxes: Tensor, bins: int) -> Tensor:
     """Pool boxes (B, R, 4) from maps (B, H, W, C) into (B, R, bins, bins, C), by matrix products."""
-    batch, height, width, channels = maps.shape
+    (batch, height, width, channels), count = maps.shape, boxes.shape[1]
     rows, columns = axis_weights(boxes, (height, width), bins)
     if bins <= 2:  # few bins: one product is cheaper than two with a large result in between
         weights = rows.to(maps.dtype)[:, :, :, None, :, None] * columns.to(maps.dtype)[:, :, None, :, None, :]
-        pooled = weights.view(batch, -1, height * width) @ maps.flatten(1, 2)
+        pooled = weights.view(batch, count * bins**2, height * width) @ maps.flatten(1, 2)
     else:
-        strips = rows.to(maps.dtype).view(batch, -1, height) @ maps.flatten(2)
-        pooled = columns.to(maps.dtype)[:, :, None] @ strips.view(batch, -1, bins, width, channels)
-    return pooled.view(batch, -1, bins, bins, channels)
+        strips = rows.to(maps.dtype).view(batch, count * bins, height) @ maps.flatten(2)
+        pooled = columns.to(maps.dtype)[:, :, None] @ strips.view(batch, count, bins, width, channels)
+    return pooled.view(batch, count, bins, bins, channels)
 
 
 def pool_table(table: Tensor, boxes: Tensor, origins: Tensor, shapes: Tensor, bins: int) -> Tensor:

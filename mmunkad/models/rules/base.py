@@ -94,7 +94,9 @@ class ThresholdRule(RejectionRule):
 
     def calibrate(self, images: Sequence[tuple[RoIOutputs, Tensor]], cfg: Mapping[str, Any]) -> None:
         values = torch.cat([self.confidence(rois)[correct] for rois, correct in images]).sort(descending=True).values
-        self.calibrated.fill_(float(values[max(math.ceil(self.keep * len(values)), 1) - 1]) if len(values) else math.nan)
+        self.calibrated.fill_(
+            float(values[max(math.ceil(self.keep * len(values)), 1) - 1]) if len(values) else math.nan
+        )
 
     def verdict(self, rois: RoIOutputs) -> tuple[Tensor, Tensor]:
         confidence = self.confidence(rois)

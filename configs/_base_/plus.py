@@ -1,0 +1,24 @@
+# UNKAD+: the four steps on the frozen trunk, with the additions that docs/unkad_plus.md explains and measures.
+_base_ = "dinov2.py"
+recipe = dict(name="unkad_plus", method="UNKAD+")
+work_dir = "work_dirs/unkad_plus"
+
+stage = dict(labelling=dict(deviations=1.0, nms_iou=0.3))
+mosaics = dict(share=0.25, most=4000, grids=[2, 2, 3], size=448)
+train_dataloader = dict(dataset=dict(learn_difficult=True))
+
+model = dict(
+    rpn_head=dict(
+        feat_channels=48,
+        tower=dict(dilations=[1, 2, 4, 8, 1], upsample=2),
+        anchor_generator=dict(scales=[2.3, 7, 23], ratios=[1.0], strides=[7]),
+        bbox_coder=dict(type="SideDistanceCoder"),
+        loss_localisation=dict(type="LocalisationLoss", background=0.02),
+    ),
+    roi_head=dict(
+        second_look=True,
+        memory=dict(type="ClassMemory", channels=384, size=8000, neighbours=5),
+        rules=dict(_delete_=True, none=dict(type="RejectionRule"), novelty=dict(type="NoveltyRule", false_alarms=0.3)),
+    ),
+    test_cfg=dict(rpn=dict(nms_pre=1500, off_peak=3.0), rcnn=dict(rule="novelty", score_thr=0.01)),
+)

@@ -1,0 +1,28 @@
+"""What the training boxes of each known class look like to the frozen trunk.
+
+A box head calls a zebra a horse with full confidence. The trunk does not: a zebra is far from every horse it was shown.
+"""
+
+import torch
+from mmdet.registry import MODELS
+from torch import Tensor, nn
+
+
+@MODELS.register_module()
+class ClassMemory(nn.Module):
+    """Unit vectors for about `size` boxes, shared equally among the classes. A place that is not used holds zeros."""
+
+    examples: Tensor
+
+    def __init__(self, num_known: int, channels: int, size: int = 8000, neighbours: int = 5) -> None:
+        super().__init__()
+        self.neighbours = neighbours
+        places = min(max(size // num_known, 4 * neighbours), 1000)
+        self.register_buffer("examples", torch.zeros(num_known, places, channels, dtype=torch.bfloat16))
+
+    def forward(self, looks: Tensor, labels: Tensor) -> Tensor:
+        """(R, 2): the mean cosine of `looks` (R, C) to the nearest examples of `labels`, and of the nearest class."""
+        cosines = (looks @ self.examples.flatten(0, 1).to(looks.dtype).T).unflatten(1, self.examples.shape[:2])
+        classes = torch.stack([labels, cosines.amax(2).argmax(1)], 1)
+        nearest = cosines[torch.arange(len(looks), device=looks.device)[:, None], classes].float().topk(self.neighbours)
+        return nearest.values.sum(2) / (nearest.values != 0).sum(2).clamp(min=1)

@@ -1,0 +1,93 @@
+"""UNKAD+'s rule: an unknown object is a well-placed box that no familiar example of a known class explains."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from mmdet.registry import MODELS
+from mmdet.structures.bbox import bbox_overlaps
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from mmunkad.errors import UserError
+from mmunkad.models.outputs import RoIOutputs
+from mmunkad.models.rules.base import RejectionRule, known_detections, unknown_detections
+
+MOST_ALARMS, STEPS = 10, 100  # a threshold is stored for each of 0, 0.01, ... 10 false alarms an image
+SAME_OBJECT, INSIDE = 0.5, 0.8  # an IoU, and a share of the smaller box
+
+
+@MODELS.register_module()
+class NoveltyRule(RejectionRule):
+    """Scores every RoI both as known and as unknown, and lets at most one of the two pass the operating point.
+
+    Args:
+        false_alarms: the unknown detections that an image of the held-out training data gets, on average.
+        known_thr: the operating point for known scores.
+        familiar: the share of correct known detections on held-out data that count as familiar.
+        doubt: the share of its score that a known detection loses if it is wholly unfamiliar.
+        novelty: the share of its score that an unknown detection loses if it looks like any known class.
+        foreground: the power of the head's not-background probability in the unknown score.
+        nested: the share of its score that an unknown box loses inside a known one, or around a better unknown one.
+    """
+
+    familiar_similarity: Tensor  # the similarity at which a RoI is half familiar, and how fast that changes
+    alarm_thresholds: Tensor
+
+    def __init__(
+        self,
+        false_alarms: float = 0.3,
+        known_thr: float = 0.5,
+        familiar: float = 0.9,
+        doubt: float = 0.7,
+        novelty: float = 0.5,
+        foreground: float = 0.25,
+        nested: float = 0.5,
+    ) -> None:
+        super().__init__()
+        if not 0 <= false_alarms <= MOST_ALARMS:
+            raise UserError(f"the false alarms an image must be from 0 to {MOST_ALARMS}, not {false_alarms}")
+        self.false_alarms, self.known_thr, self.familiar = false_alarms, known_thr, familiar
+        self.doubt, self.novelty, self.foreground, self.nested = doubt, novelty, foreground, nested
+        self.register_buffer("familiar_similarity", torch.full((2,), math.nan))
+        self.register_buffer("alarm_thresholds", torch.full((MOST_ALARMS * STEPS + 1,), math.nan))
+
+    def operating_point(self, cfg: Mapping[str, Any]) -> tuple[float, float]:
+        threshold = float(self.alarm_thresholds[round(self.false_alarms * STEPS)])
+        if math.isnan(threshold):
+            raise UserError("NoveltyRule has no thresholds in this model: run stage 4 with the rule in its config")
+        return self.known_thr, threshold
+
+    def calibrate(self, images: Sequence[tuple[RoIOutputs, Tensor]], cfg: Mapping[str, Any]) -> None:
+        own = torch.cat([torch.empty(0), *(rois.similarity[correct, 0] for rois, correct in images if len(correct))])
+        cut, median = own.quantile(own.new_tensor([1 - self.familiar, 0.5])).tolist() if len(own) else (-1.0, -1.0)
+        self.familiar_similarity.copy_(torch.tensor([cut, max((median - cut) / 3, 0.02)]))
+        scores = torch.cat([self.scored(rois, cfg)[1].scores for rois, _ in images] + [torch.zeros(1)])
+        allowed = torch.arange(len(self.alarm_thresholds)) * len(images) // STEPS
+        self.alarm_thresholds.copy_(scores.sort(descending=True).values[allowed.clamp(max=len(scores) - 1)])
+
+    def scored(self, rois: RoIOutputs, cfg: Mapping[str, Any]) -> tuple[InstanceData, InstanceData]:
+        """The known and the unknown detections, before the operating point."""
+        probabilities = rois.logits.softmax(1)
+        cut, width = self.familiar_similarity.tolist()
+        similarity = rois.logits.new_zeros(len(rois.logits), 2) if rois.similarity is None else rois.similarity
+        like_own, like_any = ((similarity - cut) / width).sigmoid().unbind(1)
+        named = probabilities[:, : rois.num_known]
+        known = known_detections(rois, named * (1 - self.doubt * (1 - like_own))[:, None], cfg)
+
+        boxes, sure = rois.unknown_boxes, known.bboxes[known.scores >= self.known_thr]
+        scores = rois.objectness.sigmoid() * (1 - probabilities[:, -1] + 1e-4) ** self.foreground
+        scores = scores * (1 - named.sum(1) * like_own).clamp(min=0) * (1 - self.novelty * like_any)
+        scores = scores * (1 - self.nested * (bbox_overlaps(boxes, sure, "iof") > INSIDE).any(1))
+        free = (bbox_overlaps(boxes, sure) < SAME_OBJECT).all(1)
+        unknown = unknown_detections(rois, free, scores, cfg)
+        around_better = (bbox_overlaps(unknown.bboxes, unknown.bboxes, "iof") > INSIDE).triu(1).any(0)
+        unknown.scores = unknown.scores * (1 - self.nested * around_better)
+        return known, unknown[unknown.scores.argsort(descending=True, stable=True)]
+
+    def forward(self, rois: RoIOutputs, cfg: Mapping[str, Any]) -> InstanceData:
+        known, unknown = self.scored(rois, cfg)
+        known_thr, threshold = self.operating_point(cfg)
+        known.kept, unknown.kept = known.scores >= known_thr, unknown.scores > threshold
+        return InstanceData.cat([known, unknown])

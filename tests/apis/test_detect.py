@@ -1,0 +1,150 @@
+"""The shipped model, through `mmunkad detect` and `OpenSetDetector`."""
+
+import json
+import runpy
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from mmdet.apis import DetInferencer
+from PIL import Image
+from support import TOOLS, run
+from torchvision.ops import box_iou
+
+import mmunkad
+from mmunkad.apis.photos import named_photos
+from mmunkad.apis.zoo import WEIGHTS
+from mmunkad.cli.main import main
+from mmunkad.errors import UserError
+
+pytestmark = pytest.mark.integration
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return mmunkad.OpenSetDetector()
+
+
+@pytest.fixture(scope="module")
+def photo():
+    """A public-domain portrait that Matplotlib ships."""
+    from matplotlib.cbook import get_sample_data
+
+    return Image.open(get_sample_data("grace_hopper.jpg", asfileobj=False)).convert("RGB").crop((0, 0, 500, 600))
+
+
+def best_box(detector, image):
+    found = detector(image)[0].pred_instances
+    assert detector.known[found.labels[0]] == "person"
+    return found.bboxes[:1].cpu()
+
+
+def rotated(photo, path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photo.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
+
+
+SAVED = {
+    "a.png": lambda photo, path: photo.convert("RGBA").save(path),
+    "a.webp": lambda photo, path: photo.save(path),
+    "grey.jpg": lambda photo, path: photo.convert("L").save(path),
+    "cmyk.jpg": lambda photo, path: photo.convert("CMYK").save(path),
+    "16-bit.tiff": lambda photo, path: Image.fromarray(np.asarray(photo.convert("L")) * np.uint16(257)).save(path),
+    "rotated.jpg": rotated,
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_any_kind_of_file_gives_the_box_as_a_viewer_shows_it(detector, photo, tmp_path, name):
+    SAVED[name](photo, tmp_path / name)
+    assert box_iou(best_box(detector, tmp_path / name), best_box(detector, photo)) > 0.85
+
+
+def test_arrays_and_all_sizes(detector, photo):
+    box = best_box(detector, photo)
+    assert torch.equal(best_box(detector, np.asarray(photo)), box)
+    assert box_iou(best_box(detector, photo.resize((6500, 7800))) / 13, box) > 0.9
+    (tiny,) = detector([photo.resize((1, 1))], keep_all=True)
+    assert tiny.ori_shape == (1, 1) and (tiny.pred_instances.bboxes <= 1.001).all()
+
+
+def test_more_false_alarms_keep_more_and_change_no_known_detection(photo):
+    few, many = (mmunkad.OpenSetDetector(false_alarms=rate)(photo)[0].pred_instances for rate in (0.01, 10))
+    assert (few.labels == 20).sum() < (many.labels == 20).sum()
+    assert torch.equal(few.bboxes[few.labels < 20], many.bboxes[many.labels < 20])
+    assert (box_iou(many.bboxes[many.labels == 20], many.bboxes[many.labels < 20]) < 0.5).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (dict(model="unkad_pluss"), 'did you mean "unkad_plus"'),
+        (dict(model="standard"), "ships with no weights"),
+        (dict(rule="odin"), "its rules are"),
+        (dict(model="unkad_dinov2", false_alarms=1), "no false-alarm setting"),
+    ],
+)
+def test_mistakes_are_explained(options, message):
+    with pytest.raises(UserError, match=message):
+        mmunkad.OpenSetDetector(**options)
+
+
+def test_a_broken_file_is_named_and_the_rest_are_kept_apart(photo, tmp_path):
+    for name in ("a/x.jpg", "a/x.png", "b/x.jpg"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        photo.save(tmp_path / name)
+    (tmp_path / "a/broken.jpg").write_text("not a photo")
+    done = run("-m", "mmunkad", "detect", "a", "b", "--out", "out", check=False, cwd=tmp_path)
+    assert done.returncode == 1 and "broken.jpg" in done.stdout and "Traceback" not in done.stdout
+    entries = json.loads((tmp_path / "out/detections.json").read_text())
+    assert {entry["file_name"] for entry in entries} == {"a/x.jpg", "a/x.png", "b/x.jpg"}
+    assert len({entry["image_id"] for entry in entries}) == len(list((tmp_path / "out").rglob("*.jpg"))) == 3
+    assert set(named_photos([tmp_path / "b"])) == {"x.jpg"}
+
+
+def test_an_input_is_never_overwritten(photo, tmp_path):
+    photo.save(tmp_path / "x.jpg")
+    original = (tmp_path / "x.jpg").read_bytes()
+    for _ in range(2):
+        main(["detect", str(tmp_path), "--out", str(tmp_path)])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["detections.json", "x.boxes.jpg", "x.jpg"]
+    assert (tmp_path / "x.jpg").read_bytes() == original
+    with pytest.raises(SystemExit, match="would be overwritten"):
+        main(["detect", str(tmp_path / "x.jpg"), str(tmp_path / "x.boxes.jpg"), "--out", str(tmp_path)])
+
+
+def test_a_run_works_after_it_is_moved_and_its_data_is_gone(trained, data, tmp_path):
+    moved, photo = shutil.copytree(trained("unkad_plus"), tmp_path / "moved"), data / "test/test_001.jpg"
+    photo, away = shutil.copy(photo, tmp_path), data.rename(data.with_name("away"))
+    try:
+        main(["detect", photo, "--model", str(moved), "--all", "--no-pictures", "--out", str(tmp_path / "out")])
+    finally:
+        away.rename(data)
+    entries = json.loads((tmp_path / "out/detections.json").read_text())
+    assert {"unknown"} < {entry["category_name"] for entry in entries} <= {"ball", "crate", "tent", "unknown"}
+
+
+def test_the_shipped_model_on_real_images_through_each_interface(sample, detector, tmp_path):
+    config, checkpoint = mmunkad.config_path("unkad_plus"), mmunkad.checkpoint_path("unkad_plus")
+    run(TOOLS / "test.py", config, checkpoint, "--voc-coco", sample, "--work-dir", tmp_path)
+    tested = {result["set"]: result for result in json.loads((tmp_path / "metrics.json").read_text())["results"]}
+    assert tested["closed"]["mAP"] > 75 and tested["wr1"]["U_F1"] > 25
+
+    photos = sorted(map(str, (sample / "coco/val2017").iterdir()))
+    main(["detect", *photos, "--all", "--no-pictures", "--out", str(tmp_path)])
+    scoring = ["--voc-coco", sample, "--set", "coco", "--detections", tmp_path / "detections.json"]
+    main(["evaluate", *map(str, scoring), "--json", str(tmp_path / "coco.json")])
+    evaluated = json.loads((tmp_path / "coco.json").read_text())
+    for key in ("mAP", "U_F1", "U_AP", "A_OSE"):
+        assert evaluated[key] == pytest.approx(tested["coco"][key], abs=0.3)
+
+    (theirs,) = DetInferencer(config, checkpoint, show_progress=False)(photos[0])["predictions"]
+    np.testing.assert_allclose(theirs["bboxes"], detector(photos[0], True)[0].pred_instances.bboxes.cpu(), atol=1e-3)
+
+
+def test_the_zoo_is_small_and_its_cards_follow_from_its_records():
+    assert sum(path.stat().st_size for path in WEIGHTS.iterdir()) <= 25e6
+    documents = runpy.run_path(str(TOOLS / "publish.py"))["documents"]()
+    assert len(documents) == 6 and all(path.read_text("utf-8") == text for path, text in documents.items())

@@ -1,0 +1,110 @@
+import itertools
+import os
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from mmcv.transforms import Compose
+from mmengine.registry import init_default_scope
+from PIL import Image
+from support import FP32, runner
+
+from mmunkad.datasets.sampler import ResumableSampler
+from mmunkad.engine.training import in_steps, step_count
+from mmunkad.errors import UserError
+
+
+@given(st.integers(0, 9999))
+def test_proposals_follow_crops_and_flips(seed):
+    init_default_scope("mmdet")
+    np.random.seed(seed)
+    image = np.zeros((60, 80, 3), np.uint8)
+    image[10:30, 44:70] = 255
+    pipeline = [
+        dict(type="RandomCrop", crop_type="relative_range", crop_size=(0.3, 0.3), allow_negative_crop=True),
+        dict(type="Resize", scale_factor=2.0, interpolation="nearest"),
+        dict(type="RandomFlip", prob=0.9, direction=["horizontal", "vertical", "diagonal"]),
+        dict(type="PackOpenSetInputs"),
+    ]
+    packed = Compose(pipeline)({"img": image, "stored_proposals": np.array([[44, 10, 70, 30, 0]], np.float32)})
+    ys, xs = packed["inputs"][0].nonzero(as_tuple=True)
+    white = [[xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]] if len(xs) else []
+    torch.testing.assert_close(packed["data_samples"].proposals.bboxes, torch.tensor(white).float().view(-1, 4))
+
+
+@given(st.integers(1, 9), st.integers(0, 40))
+def test_the_sampler_resumes_where_it_stopped(size, start):
+    whole = list(itertools.islice(ResumableSampler(range(size), seed=1), 60))
+    assert sorted(whole[:size]) == list(range(size))
+    assert list(itertools.islice(ResumableSampler(range(size), seed=1, start=start), 60 - start)) == whole[start:]
+
+
+def test_schedules_scale_with_the_data():
+    stage = dict(epochs=2, min_iters=200, max_iters=None)
+    assert [step_count(stage, images, 8) for images in (50, 100_000)] == [200, 25_000]
+    assert step_count(stage | dict(max_iters=7), 50, 8) == 7
+    assert in_steps(dict(milestones=[0.75, 10]), 200) == dict(by_epoch=False, begin=0, end=200, milestones=[150, 10])
+
+
+@pytest.fixture
+def feeder_and_images(data, tmp_path):
+    def make(**overrides):
+        stage = runner("stage1_unkad_dinov2", tmp_path / "run", data, **overrides)
+        records = stage.task.train.images[:2]
+        copies = [replace(r, path=tmp_path / r.path.name) for r in records]
+        for record, copy in zip(records, copies, strict=True):
+            shutil.copy(record.path, copy.path)
+        return stage.feeder, replace(stage.task.train, images=tuple(copies))
+
+    return make
+
+
+@pytest.mark.parametrize("overrides", [{}, FP32])
+def test_cached_and_live_features_agree(feeder_and_images, overrides):
+    feeder, images = feeder_and_images(**overrides)
+    cached, live = (list(feeder.inputs(feeder.dataset(images, live=live), "")) for live in (False, True))
+    for (_, features, a), (_, pixels, b) in zip(cached, live, strict=True):
+        assert pixels.shape[1] == 3 != features.shape[1] and a.scale_factor == b.scale_factor
+        torch.testing.assert_close(*map(feeder.model.extract_feat, (features, pixels)), rtol=1e-3, atol=1e-4)
+
+
+def test_a_changed_image_trunk_or_size_is_never_served(feeder_and_images, monkeypatch):
+    monkeypatch.setattr("mmunkad.datasets.digests.SETTLED_SECONDS", -1)
+    feeder, images = feeder_and_images()
+    files = feeder.fill_cache(images)
+    written = [file.stat().st_mtime_ns for file in files]
+    assert [file.stat().st_mtime_ns for file in feeder.fill_cache(images)] == written
+
+    path = images.images[0].path
+    stat = path.stat()
+    Image.open(path).rotate(90).save(path)
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert [a == b for a, b in zip(feeder.fill_cache(images), files, strict=True)] == [False, True]
+
+    state = feeder.model.state_dict()
+    feeder.model.load_state_dict(state | {"backbone.vit.norm.bias": state["backbone.vit.norm.bias"] + 1})
+    other_trunk = feeder.fill_cache(images)[1]
+    assert other_trunk.read_bytes() != files[1].read_bytes()
+    assert feeder_and_images(**{"model.backbone.size": 98})[0].fill_cache(images)[1] not in (files[1], other_trunk)
+
+
+def test_a_cut_off_cache_file_is_computed_again(feeder_and_images):
+    feeder, images = feeder_and_images()
+    file = feeder.fill_cache(images)[0]
+    whole = file.read_bytes()
+    file.write_bytes(whole[:1000])
+    assert feeder.fill_cache(images)[0].read_bytes() == whole
+
+
+def test_free_disk_is_checked_first(feeder_and_images, monkeypatch, tmp_path):
+    monkeypatch.setenv("MMUNKAD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    feeder, images = feeder_and_images()
+    with pytest.raises(UserError, match=r"need .* GB"):
+        feeder.fill_cache(images)
+    assert not list((tmp_path / "cache").rglob("*.npy"))

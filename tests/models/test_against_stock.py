@@ -1,0 +1,128 @@
+"""Our faster modules give the values and gradients of the stock ones."""
+
+import pytest
+import timm
+import torch
+from mmdet.models.backbones import ResNet
+from mmdet.structures import DetDataSample
+from mmengine.structures import InstanceData
+from support import build_model, stock_model
+
+from mmunkad.models.resnet import FoldedResNet
+from mmunkad.models.trunk import AttentionByHead, FrozenViT
+
+VIT = "vit_small_patch14_reg4_dinov2.lvd142m"
+
+
+def samples(boxes_per_image, shape=(96, 128)):
+    batch = []
+    for boxes in boxes_per_image:
+        sample = DetDataSample(metainfo=dict(img_shape=shape, pad_shape=shape, ori_shape=shape, scale_factor=(1, 1)))
+        boxes = torch.tensor(boxes, dtype=torch.float32).view(-1, 4)
+        sample.gt_instances = InstanceData(bboxes=boxes, labels=torch.zeros(len(boxes), dtype=torch.long))
+        sample.proposals = InstanceData(bboxes=torch.cat([boxes + 1, torch.tensor([[60.0, 60, 90, 90]])]))
+        batch.append(sample)
+    return batch
+
+
+def assert_same_gradients(ours, stock):
+    stock_gradients = {name: value.grad for name, value in stock.named_parameters() if value.grad is not None}
+    assert stock_gradients
+    for name, gradient in stock_gradients.items():
+        assert (ours.get_parameter(name).grad - gradient).norm() <= 5e-3 * gradient.norm() + 1e-7, name
+
+
+@pytest.mark.parametrize("depth", [18, 50])
+def test_folded_resnet(depth):
+    torch.manual_seed(0)
+    stock, ours = ResNet(depth, frozen_stages=1), FoldedResNet(depth=depth, frozen_stages=1)
+    images = torch.randn(1, 3, 64, 48)
+    with torch.no_grad():
+        ours.eval()
+        ours(images)  # what it folded now must not outlive these weights
+        for module in stock.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                for tensor in (module.weight, module.bias, module.running_mean, module.running_var):
+                    tensor.uniform_(0.5, 1.5)
+    ours.load_state_dict(stock.state_dict())
+    outputs = []
+    for model in (ours, stock):
+        model.train()
+        outputs.append(model(images))
+        sum(maps.square().mean() for maps in outputs[-1]).backward()
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
+    assert_same_gradients(ours, stock)
+
+
+@pytest.fixture(scope="module")
+def twins():
+    torch.manual_seed(0)
+    stock = stock_model()
+    ours = build_model("stage1_standard", trains=["backbone", "neck", "rpn_head", "roi_head"])
+    assert ours.load_state_dict(stock.state_dict(), strict=False).unexpected_keys == []
+    return ours, stock
+
+
+def test_rpn_loss(twins):
+    ours, stock = twins
+    images, batch = torch.randn(2, 3, 96, 128), samples([[[0, 0, 40, 30], [30, 20, 128, 96]], []])
+    ours.trains, losses = ("backbone", "neck", "rpn_head"), []
+    for model, loss in ((ours, ours.loss), (stock, lambda x, b: stock.rpn_head.loss(stock.extract_feat(x), b))):
+        model.train().zero_grad()
+        torch.manual_seed(1)
+        total, parts = model.parse_losses(loss(images, batch))
+        total.backward()
+        losses.append(parts)
+    torch.testing.assert_close(*losses, atol=1e-5, rtol=1e-4)
+    assert_same_gradients(ours, stock)
+
+
+def test_detections(twins):
+    images, results = torch.randn(1, 3, 96, 128), []
+    twins[0].roi_head.test_cfg.rule = "none"
+    for model in twins:
+        sample = samples([[]])[0]
+        del sample.proposals
+        with torch.no_grad():
+            results.append(model.eval().predict(images, [sample])[0].pred_instances[:20])
+    ours, stock = results
+    assert len(stock) == 20 and ours.labels.tolist() == stock.labels.tolist()
+    torch.testing.assert_close((ours.bboxes, ours.scores), (stock.bboxes, stock.scores), atol=1e-2, rtol=1e-3)
+
+
+@pytest.mark.parametrize("config", ["stage4_unkad", "stage4_unkad_dinov2", "stage4_unkad_plus"])
+def test_images_with_no_boxes_and_no_proposals(config):
+    model = build_model(config, trains=["rpn_head", "roi_head"]).train()
+    for boxes in ([[], []], [[], [[5, 5, 50, 60]]]):
+        loss = model.parse_losses(model.loss(torch.randn(2, 3, 112, 112), samples(boxes, (112, 112))))[0]
+        loss.backward()
+        assert loss.isfinite()
+        assert all(value.grad is not None for value in model.parameters() if value.requires_grad)  # as DDP needs
+    (sample,) = samples([[]], (112, 112))
+    sample.proposals = sample.proposals[:0]
+    assert model.parse_losses(model.loss(torch.randn(1, 3, 112, 112), [sample]))[0].isfinite()
+    model.rpn_head.test_cfg.min_bbox_size = 1000
+    model.roi_head.test_cfg.rule = "none"
+    with torch.no_grad():
+        (sample,) = model.eval().predict(torch.randn(1, 3, 112, 112), samples([[]], (112, 112)))
+    assert sample.pred_instances.bboxes.shape == (0, 4)
+
+
+def test_the_frozen_trunk_is_timms_even_after_init_weights():
+    trunk, reference = FrozenViT(VIT, 112, [7, 11]), timm.create_model(VIT, pretrained=True, img_size=112).eval()
+    trunk.init_weights()
+    images = torch.randn(1, 3, 112, 112)
+    with torch.no_grad():
+        expected = reference.forward_features(images)[:, 5:]
+        exact, fast = (trunk(images, dtype)[0][:, 384:].flatten(2).mT for dtype in (torch.float32, torch.bfloat16))
+    torch.testing.assert_close(exact, expected, atol=1e-4, rtol=1e-4)
+    assert torch.cosine_similarity(fast.float(), expected, dim=2).mean() > 0.995
+
+
+def test_attention_by_head():
+    torch.manual_seed(0)
+    stock = timm.models.vision_transformer.Attention(24, num_heads=3, qkv_bias=True)
+    tokens = torch.randn(2, 9, 24, requires_grad=True)
+    outputs = [attention(tokens) for attention in (AttentionByHead(stock), stock)]
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), tokens) for out in outputs))

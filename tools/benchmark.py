@@ -1,0 +1,160 @@
+"""Time mmunkad on real images: beside its peers, and against its own bare network.
+
+peers    the `unkad` model beside stock MMDetection and torchvision, interleaved, each in its own process
+rules    what a rejection rule adds to `unkad`'s inference
+detect   `mmunkad detect` on a folder, beside the bare network
+epoch    where the time of cached training goes
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import mmunkad
+from mmunkad.cli.main import main as mmunkad_main
+from mmunkad.cli.stage import add_run_options, build_runner
+from mmunkad.datasets.benchmark import benchmark_set
+from mmunkad.datasets.records import ImageRecord
+
+TASKS = ("inference", "step 1", "step 2")
+
+
+def spread(seconds: Sequence[float]) -> str:
+    return f"{statistics.median(seconds):.3f} ({min(seconds):.3f}-{max(seconds):.3f})"
+
+
+def peers(args: argparse.Namespace, images: Sequence[ImageRecord]) -> None:
+    here, plain = sys.executable, "as installed"
+    entries = [("mmunkad", here, plain), ("MMDetection", here, plain), ("torchvision", here, plain)]
+    entries += [("MMDetection, compiled MMCV", args.compiled_python, plain)] if args.compiled_python else []
+    entries += [] if args.no_bf16 else [("MMDetection", here, "bf16"), ("torchvision", here, "bf16")]
+    entries += [("MMDetection", here, "amp")] if torch.cuda.is_available() else []
+    env = os.environ | ({"ONEDNN_MAX_CPU_ISA": "AVX2"} if args.no_bf16 else {})
+    script, workers = Path(__file__).with_name("benchmark_models.py"), dict[str, Any]()
+    with tempfile.TemporaryFile("w+") as log:
+        for name, python, mode in entries:
+            pipes: dict = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            workers[f"{name}, {mode}"] = subprocess.Popen([python, script, name, mode], env=env, text=True, **pipes)
+
+        def answer(worker: Any) -> str:
+            if line := worker.stdout.readline():
+                return line
+            log.seek(0)
+            sys.exit(log.read())
+
+        for worker in workers.values():
+            answer(worker)
+        seconds = defaultdict(list)
+        for task in TASKS:
+            for record in [images[0], *images]:  # the first is a warm-up
+                for title, worker in workers.items():
+                    job = {"task": task, "image": str(record.path), "boxes": record.boxes.tolist()}
+                    print(json.dumps(job), file=worker.stdin, flush=True)
+                    seconds[title, task].append(float(answer(worker)))
+        for worker in workers.values():
+            worker.communicate()
+    print("\nSeconds an image: median (range), and the median of the ratio to mmunkad on the same image")
+    print(f"| | {' | '.join(TASKS)} |\n|---|---|---|---|")
+    for title in workers:
+        cells = []
+        for task in TASKS:
+            theirs, ours = seconds[title, task][1:], seconds[f"mmunkad, {plain}", task][1:]
+            cells.append(f"{spread(theirs)} {statistics.median(a / b for a, b in zip(theirs, ours, strict=True)):.2f}x")
+        print(f"| {title} | {' | '.join(cells)} |")
+
+
+def timed(function: Callable, seconds: list[float]) -> Callable:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        started = time.perf_counter()
+        result = function(*args, **kwargs)
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - started)
+        return result
+
+    return wrapper
+
+
+def rules(args: argparse.Namespace, images: Sequence[ImageRecord]) -> None:
+    detector = mmunkad.OpenSetDetector(args.unkad_run)
+    head, network, own = detector.model.roi_head, list[float](), defaultdict[str, list[float]](list)
+    detector.model.roi_outputs = timed(detector.model.roi_outputs, network)
+    for name in ("none", "direct", "msp", "energy"):
+        head.rules[name].forward = timed(head.rules[name].forward, own[name])
+    for record in images:
+        for head.test_cfg.rule in own:
+            detector(record.path)
+    base = statistics.median(network) + statistics.median(own["none"])
+    print(f"\nThe network takes {spread(network)} s an image")
+    for name, seconds in own.items():
+        extra = (statistics.median(seconds) - statistics.median(own["none"])) / base
+        print(f"rule {name}: {1000 * statistics.median(seconds):.1f} ms, {extra:+.1%} over no rule")
+
+
+def detect(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
+    from mmunkad.apis.inferencer import OpenSetDetector
+    from mmunkad.models.detector import OpenSetFasterRCNN
+
+    paths = [str(record.path) for record in benchmark_set(args.voc_coco, "closed").images[-100:]]
+    network, loading = list[float](), list[float]()
+    for owner, method, seconds in ((OpenSetFasterRCNN, "roi_outputs", network), (OpenSetDetector, "__init__", loading)):
+        setattr(owner, method, timed(getattr(owner, method), seconds))
+    with tempfile.TemporaryDirectory() as out:
+        started = time.perf_counter()
+        mmunkad_main(["detect", *paths, "--out", out])
+        whole = time.perf_counter() - started - sum(loading)
+    print(f"\ndetect, with pictures: {len(paths) / whole:.2f} images a second after {sum(loading):.1f} s of loading")
+    print(f"the bare network: {len(paths) / sum(network):.2f}; detect has {sum(network) / whole:.1%} of its speed")
+
+
+def epoch(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
+    parser = argparse.ArgumentParser()
+    add_run_options(parser)
+    with tempfile.TemporaryDirectory() as work_dir:
+        options = ["--voc-coco", args.voc_coco, "--work-dir", work_dir, "--cfg-options", "log_level=WARNING"]
+        for stage in (1, 2):
+            runner = build_runner(f"stage{stage}_unkad_plus", parser.parse_args([*options, "stage.max_iters=200"]))
+            model, steps, targets = runner.detector, list[float](), list[float]()
+            model.train_step = timed(model.train_step, steps)
+            for owner, method in (
+                (model.rpn_head.loss_localisation, "targets"),
+                (model.roi_head.bbox_assigner, "assign"),
+                (model.roi_head.bbox_sampler, "sample"),
+            ):
+                setattr(owner, method, timed(getattr(owner, method), targets))
+            runner.train()
+            whole = runner.stage.finished()[1].facts["seconds_training"]
+            print(
+                f"\nstep {stage}: {1000 * whole / len(steps):.0f} ms a batch; {(sum(steps) - sum(targets)) / whole:.1%} in the "
+                f"model, {sum(targets) / whole:.1%} in per-image targets, and the rest in loading, logging and saving"
+            )
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (peers, rules, detect, epoch)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--voc-coco", required=True, metavar="DIR")
+    parser.add_argument("--images", type=int, default=5, help="timed images, from the end of VOC07 test")
+    parser.add_argument("--compiled-python", help="the interpreter of an environment with compiled MMCV and mmunkad")
+    parser.add_argument("--no-bf16", action="store_true", help="hold oneDNN to AVX2, as on a CPU without bf16")
+    parser.add_argument("--unkad-run", default="work_dirs/unkad", help="a finished run of `unkad`, for `rules`")
+    args = parser.parse_args()
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    for part in args.parts:
+        parts[part](args, benchmark_set(args.voc_coco, "closed").images[-args.images :])
+
+
+if __name__ == "__main__":
+    main()
