@@ -135,10 +135,8 @@ def epoch(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
                 setattr(owner, method, timed(getattr(owner, method), targets))
             runner.train()
             whole = runner.stage.finished()[1].facts["seconds_training"]
-            print(
-                f"\nstep {stage}: {1000 * whole / len(steps):.0f} ms a batch; {(sum(steps) - sum(targets)) / whole:.1%} in the "
-                f"model, {sum(targets) / whole:.1%} in per-image targets, and the rest in loading, logging and saving"
-            )
+            print(f"\nstep {stage}: {1000 * whole / len(steps):.0f} ms a batch, {sum(steps) / whole:.1%} in the model")
+            print(f"per-image target assignment, which is a part of the model's share: {sum(targets) / whole:.1%}")
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ recipe = dict(name="unkad_plus", method="UNKAD+")
 work_dir = "work_dirs/unkad_plus"
 
 stage = dict(labelling=dict(deviations=1.0, nms_iou=0.3))
-mosaics = dict(share=0.25, most=4000, grids=[2, 2, 3], size=448)
+mosaics = dict(share=0.25)
 train_dataloader = dict(dataset=dict(learn_difficult=True))
 
 model = dict(

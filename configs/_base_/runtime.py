@@ -6,7 +6,7 @@ runner_type = "StageRunner"
 # `path` is your own data, and outranks `voc_coco`. With both None, the built-in set.
 data = dict(voc_coco="data", path=None, known=None, seed=0)
 feature_cache = True  # for a frozen trunk
-mosaics = None
+mosaics = dict(share=0, most=4000, grids=[2, 2, 3], size=448)  # `share` of them for each training image
 
 train_cfg = dict(type="ResumableLoop")
 test_cfg = dict(type="TestLoop")

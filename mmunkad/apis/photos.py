@@ -23,7 +23,7 @@ def photos_in(path: Path) -> list[Path]:
 
 
 def named_photos(inputs: Sequence[Path]) -> dict[str, Path]:
-    """Each photo by its path below its input folder; if two would then share a name, below the folder above them all."""
+    """Each photo by its path below its input folder; if two would share a name, below the folder above them all."""
     roots = {}
     for given in (Path(os.path.abspath(path)) for path in inputs):
         for photo in photos_in(given):

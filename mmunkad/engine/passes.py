@@ -64,7 +64,7 @@ class Feeder:
     def dataset(
         self, images: ImageSet, pipeline: Sequence[dict] | None = None, live: bool = False, **options: Any
     ) -> OpenSetDataset:
-        """With a training `pipeline`, items have their boxes. `live` asks for pixels even if features could be cached."""
+        """With a training `pipeline`, items have their boxes. `live` asks for pixels, never cached features."""
         steps = with_our_reader(pipeline or self.pipeline)
         cacheable = self.model.has_frozen_trunk and steps[:-1] == with_our_reader(self.pipeline)[:-1]
         if cacheable and self.cfg.feature_cache and not live:

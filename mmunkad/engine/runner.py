@@ -106,8 +106,7 @@ class StageRunner(AnyDeviceRunner):
 
     @cached_property
     def train_images(self) -> ImageSet:
-        mosaics = self.stage.cfg.mosaics
-        return with_mosaics(self.task.train, **mosaics) if mosaics else self.task.train
+        return with_mosaics(self.task.train, **self.stage.cfg.mosaics)
 
     def train(self) -> OpenSetFasterRCNN:
         stage, cfg = self.stage, self.stage.cfg

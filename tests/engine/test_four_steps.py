@@ -104,7 +104,7 @@ def test_new_settings_train_again_keep_the_old_model_and_stop_later_stages(run, 
 
 def test_a_new_rule_setting_only_calibrates_again(run, data):
     old = weights(run, 4)
-    runner("stage4_unkad_dinov2", run, data, **{"model.roi_head.rules.energy.keep": 0.2}).train()
+    runner("stage4_unkad_dinov2", run, data, **{"model.roi_head.rules.energy.temperature": 5.0}).train()
     new, key = weights(run, 4), "roi_head.rules.energy.calibrated"
     assert not changed_parts(old, new) and new[key] > old[key]
 
