@@ -24,7 +24,7 @@ def photos_in(path: Path) -> list[Path]:
 
 def named_photos(inputs: Sequence[Path]) -> dict[str, Path]:
     """Each photo by its path below its input folder; if two would share a name, below the folder above them all."""
-    roots = {}
+    roots: dict[Path, Path] = {}
     for given in (Path(os.path.abspath(path)) for path in inputs):
         for photo in photos_in(given):
             roots.setdefault(photo, given if given.is_dir() else given.parent)

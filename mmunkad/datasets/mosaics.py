@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from PIL import Image
+from tqdm import trange
 
 from mmunkad.datasets.digests import digest, file_digests
 from mmunkad.datasets.images import read_image
@@ -39,7 +40,7 @@ def with_mosaics(images: ImageSet, share: float, most: int, grids: Sequence[int]
     records, random = images.images, np.random.RandomState(seed)
     contents = file_digests(record.path for record in records)
     mosaics, queue = [], list[int]()
-    for number in range(min(round(share * len(records)), most)):
+    for number in trange(min(round(share * len(records)), most), desc="mosaics", delay=3, mininterval=3):
         grid = grids[number % len(grids)]
         while len(queue) < grid**2:  # every image has its turn before any has a second
             queue[:0] = random.permutation(len(records)).tolist()

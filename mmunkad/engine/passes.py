@@ -78,7 +78,7 @@ class Feeder:
         """This process's share of the images: the index, the network's input as a batch of one, and the sample."""
         own = own_share(range(len(dataset)) if indices is None else indices)
         workers = self.workers(dataset, self.cfg.test_dataloader)
-        loader = DataLoader(dataset, sampler=own, collate_fn=pseudo_collate, num_workers=workers)
+        loader: DataLoader = DataLoader(dataset, sampler=own, collate_fn=pseudo_collate, num_workers=workers)
         self.model.eval()
         for index, data in zip(own, progress_bar(loader, title, len(own)), strict=True):
             batch = self.model.data_preprocessor(data)

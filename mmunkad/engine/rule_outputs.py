@@ -59,7 +59,7 @@ def run_detections(feeder: Feeder, name: str, tests: dict[str, ImageSet], folder
     open_images = {image.path: image for image in tests[open_key].images}
     objectness, detections = {}, {}
     for title, sets, applied in passes:
-        images, found = all_test_images(sets), defaultdict(dict)
+        images, found = all_test_images(sets), defaultdict[str, dict](dict)
         own_pass = [odin[title]] if title in odin else []
         outputs = saved_outputs(feeder, images, folder / title, f"{name}: {title}", own_pass)
         for image, rois in progress_bar(outputs, f"{name}: rules", len(images.images)):

@@ -66,6 +66,8 @@ class StageRunner(AnyDeviceRunner):
     The config's `work_dir` is the run directory. MMEngine's logs go to `logs/` in it.
     """
 
+    optim_wrapper: Any  # MMEngine replaces the config with the object
+
     @classmethod
     def from_cfg(cls, cfg: Config) -> "StageRunner":
         cfg = Config(copy.deepcopy(cfg)) if isinstance(cfg, dict) else copy.deepcopy(cfg)

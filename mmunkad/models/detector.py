@@ -63,7 +63,7 @@ class OpenSetFasterRCNN(TwoStageDetector):
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict[str, Any]:
         """The box head learns from the samples' stored `proposals`, never from the live RPN."""
-        x, losses = self.extract_feat(batch_inputs), {}
+        x, losses = self.extract_feat(batch_inputs), dict[str, Any]()
         with self.autocast():
             if "rpn_head" in self.trains:
                 losses |= self.rpn_head.loss(x, batch_data_samples)
@@ -82,25 +82,24 @@ class OpenSetFasterRCNN(TwoStageDetector):
         with self.autocast():
             return self.rpn_head.predict(x, [sample])[0]
 
+    @torch.no_grad()
     def roi_outputs(self, image: Tensor, sample: DetDataSample, rules: Sequence[RejectionRule] = ()) -> RoIOutputs:
         """Everything that `rules` need to know about a batch of one image."""
-        x = self.extract_feat(image)
+        odin = next((rule for rule in rules if isinstance(rule, ODINRule)), None)
+        with torch.set_grad_enabled(odin is not None):
+            image = image.detach().requires_grad_(odin is not None)
+            x = self.extract_feat(image)
         proposals = self.propose(x, sample)
         with self.autocast():
             rois = self.roi_head.outputs(x, proposals, float(self.rpn_head.tau_obj), sample.metainfo)
-
-        def classify(pixels: Tensor) -> Tensor:
-            maps = self.extract_feat(pixels)
+        if odin is not None and len(proposals):
+            with torch.enable_grad(), self.autocast():
+                logits = self.roi_head.classify(x, proposals.bboxes)
+            x = self.extract_feat(image + odin.nudge(image, logits, rois.num_known) * 255 / self.data_preprocessor.std)
             with self.autocast():
-                return self.roi_head.classify(maps, proposals.bboxes)
-
-        for rule in rules:
-            if isinstance(rule, ODINRule):
-                pixel_range = 255 / self.data_preprocessor.std
-                nudged = len(proposals) > 0
-                rois.perturbed_logits = (
-                    rule.perturbed_logits(image, pixel_range, classify, rois.num_known) if nudged else rois.logits
-                )
+                rois.perturbed_logits = self.roi_head.classify(x, proposals.bboxes)
+        elif odin is not None:
+            rois.perturbed_logits = rois.logits
         return rois
 
     def predict(self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True) -> SampleList:

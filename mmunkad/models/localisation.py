@@ -81,12 +81,13 @@ class LocalisationLoss(nn.Module):
         images = torch.cat([torch.full_like(index, image) for image, (index, *_) in enumerate(targets)])
         index, wanted, central, weights = map(torch.cat, zip(*targets, strict=True))
         boxes = coder.decode(priors.flatten(0, 1)[index], deltas[images, index])
+        misfit = 1 - bbox_overlaps(boxes, wanted, "giou", is_aligned=True) if len(boxes) else boxes.sum(1)
         weights = weights / weights.sum().clamp(min=1)
         fit = bbox_overlaps(boxes.detach(), wanted, is_aligned=True) * central
         errors = F.binary_cross_entropy_with_logits(logits[images, index], fit, reduction="none")
         outside = F.softplus(logits).index_put((images, index), logits.new_zeros(()))
         return {
-            "loss_rpn_bbox": 2 * ((1 - bbox_overlaps(boxes, wanted, "giou", is_aligned=True)) * weights).sum(),
+            "loss_rpn_bbox": 2 * (misfit * weights).sum(),
             "loss_rpn_cls": 0.8 * (errors * weights / central.clamp(min=0.1)).sum()
             + 2 * self.background * outside.mean(),
         }

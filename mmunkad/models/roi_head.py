@@ -60,7 +60,7 @@ class OpenSetRoIHead(StandardRoIHead):
             logits, boxes = (logits + again) / 2, (boxes + moved) / 2
         scale = priors.new_tensor(meta["scale_factor"]).repeat(2)
         rois = RoIOutputs(num_known, tau_obj, priors / scale, proposals.logits, logits, boxes / scale)
-        if self.memory and len(priors):
+        if self.memory:
             rois.similarity = self.memory(
                 self.bbox_roi_extractor.looks(x, boxes[:, 0]), logits[:, :num_known].argmax(1)
             )

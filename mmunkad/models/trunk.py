@@ -45,7 +45,7 @@ class FrozenViT(BaseModule):
 
     def __init__(self, model_name: str, size: int, layers: Sequence[int], pretrained: bool = True) -> None:
         super().__init__()
-        create = pretrained_model if pretrained else timm.create_model
+        create: Any = pretrained_model if pretrained else timm.create_model
         self.vit: Any = create(model_name, img_size=size).requires_grad_(False).eval()
         self.layers = list(layers)
         self.out_channels = self.vit.embed_dim * len(layers)

@@ -17,7 +17,7 @@ TRUNK = {"backbone", "neck"}
 
 
 def changed_parts(before, after):
-    learnt = (key for key in after if "tau_obj" not in key and ".rules." not in key)
+    learnt = (key for key in after if not any(part in key for part in ("tau_obj", ".rules.", ".memory.")))
     return {key.split(".")[0] for key in learnt if not same(before[key], after[key])}
 
 

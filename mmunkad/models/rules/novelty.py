@@ -18,6 +18,12 @@ MOST_ALARMS, STEPS = 10, 100  # a threshold is stored for each of 0, 0.01, ... 1
 SAME_OBJECT, INSIDE = 0.5, 0.8  # an IoU, and a share of the smaller box
 
 
+def similarity(rois: RoIOutputs) -> Tensor:
+    if rois.similarity is None:
+        raise UserError("NoveltyRule needs a class memory: set model.roi_head.memory")
+    return rois.similarity
+
+
 @MODELS.register_module()
 class NoveltyRule(RejectionRule):
     """Scores every RoI both as known and as unknown, and lets at most one of the two pass the operating point.
@@ -60,7 +66,7 @@ class NoveltyRule(RejectionRule):
         return self.known_thr, threshold
 
     def calibrate(self, images: Sequence[tuple[RoIOutputs, Tensor]], cfg: Mapping[str, Any]) -> None:
-        own = torch.cat([torch.empty(0), *(rois.similarity[correct, 0] for rois, correct in images if len(correct))])
+        own = torch.cat([similarity(rois)[correct, 0] for rois, correct in images])
         cut, median = own.quantile(own.new_tensor([1 - self.familiar, 0.5])).tolist() if len(own) else (-1.0, -1.0)
         self.familiar_similarity.copy_(torch.tensor([cut, max((median - cut) / 3, 0.02)]))
         scores = torch.cat([self.scored(rois, cfg)[1].scores for rois, _ in images] + [torch.zeros(1)])
@@ -71,8 +77,7 @@ class NoveltyRule(RejectionRule):
         """The known and the unknown detections, before the operating point."""
         probabilities = rois.logits.softmax(1)
         cut, width = self.familiar_similarity.tolist()
-        similarity = rois.logits.new_zeros(len(rois.logits), 2) if rois.similarity is None else rois.similarity
-        like_own, like_any = ((similarity - cut) / width).sigmoid().unbind(1)
+        like_own, like_any = ((similarity(rois) - cut) / width).sigmoid().unbind(1)
         named = probabilities[:, : rois.num_known]
         known = known_detections(rois, named * (1 - self.doubt * (1 - like_own))[:, None], cfg)
 

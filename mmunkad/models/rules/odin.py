@@ -1,6 +1,5 @@
 """ODIN (Liang et al., 2018): MSP at a high temperature, on an image nudged towards more confidence."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -20,15 +19,11 @@ class ODINRule(ThresholdRule):
         super().__init__(**rule)
         self.temperature, self.epsilon = temperature, epsilon
 
-    def perturbed_logits(
-        self, image: Tensor, pixel_range: Tensor, classify: Callable[[Tensor], Tensor], num_known: int
-    ) -> Tensor:
-        """`classify` maps a normalised image to the logits of fixed RoIs; `pixel_range` is in that image's units."""
+    def nudge(self, image: Tensor, logits: Tensor, num_known: int) -> Tensor:
+        """The step for each pixel, as a share of the pixel range. `logits` must be differentiable in `image`."""
         with torch.enable_grad():
-            image = image.detach().requires_grad_()
-            confidence = max_softmax(classify(image) / self.temperature, num_known)
-            (gradient,) = torch.autograd.grad(confidence.log().sum(), image)
-        return classify(image.detach() + self.epsilon * pixel_range * gradient.sign())
+            total = max_softmax(logits / self.temperature, num_known).log().sum()
+        return self.epsilon * torch.autograd.grad(total, image)[0].sign()
 
     def confidence(self, rois: RoIOutputs) -> Tensor:
         assert rois.perturbed_logits is not None
