@@ -9,16 +9,18 @@ train_dataloader = dict(dataset=dict(learn_difficult=True))
 
 model = dict(
     rpn_head=dict(
-        feat_channels=48,
-        tower=dict(dilations=[1, 2, 4, 8, 1], upsample=2),
+        tower=dict(dilations=[1, 2, 4], out_channels=None, gain=0.15, dropout=0.3),
+        upsample=2,
         anchor_generator=dict(scales=[2.3, 7, 23], ratios=[1.0], strides=[7]),
         bbox_coder=dict(type="SideDistanceCoder"),
-        loss_localisation=dict(type="LocalisationLoss", background=0.02),
+        loss_localisation=dict(type="LocalisationLoss", background=0.05),
     ),
     roi_head=dict(
+        bbox_roi_extractor=dict(scene=True, gain=0.3, dropout=0.2),
+        bbox_head=dict(in_channels=64 * 6 * 6 + 2 * 384),
         second_look=True,
         memory=dict(type="ClassMemory", channels=384, size=8000, neighbours=5),
         rules=dict(_delete_=True, none=dict(type="RejectionRule"), novelty=dict(type="NoveltyRule", false_alarms=0.3)),
     ),
-    test_cfg=dict(rpn=dict(nms_pre=1500, off_peak=3.0), rcnn=dict(rule="novelty", score_thr=0.01)),
+    test_cfg=dict(rpn=dict(nms_pre=2500, off_peak=3.0), rcnn=dict(rule="novelty", score_thr=0.01)),
 )

@@ -55,7 +55,7 @@ class LocalisationLoss(nn.Module):
         background: the weight of all points outside the boxes together.
     """
 
-    def __init__(self, size_range: tuple[float, float] = (0.5, 2.4), background: float = 0.02) -> None:
+    def __init__(self, size_range: tuple[float, float] = (0.5, 2.4), background: float = 0.05) -> None:
         super().__init__()
         self.size_range, self.background = size_range, background
 

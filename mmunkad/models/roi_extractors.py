@@ -8,6 +8,7 @@ from mmdet.registry import MODELS
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from mmunkad.models.tower import Projection
 from mmunkad.ops.roi_align import pool_small_maps, pool_table
 
 
@@ -42,15 +43,27 @@ class PyramidRoIExtractor(SingleRoIExtractor):
 class TrunkRoIExtractor(nn.Module):
     """One vector a RoI: a `bins` x `bins` grid of projected features over the box and its surroundings, for where the
     object is, then the mean of the trunk's last `mean_channels` channels over the box's `core`, for what it is.
+
+    With `scene`, the mean over the whole image follows. `projection` sets `Projection`.
     """
 
     num_inputs = 1
 
     def __init__(
-        self, in_channels: int, width: int, mean_channels: int, stride: int, bins: int, context: float, core: float
+        self,
+        in_channels: int,
+        width: int,
+        mean_channels: int,
+        stride: int,
+        bins: int,
+        context: float,
+        core: float,
+        scene: bool = False,
+        **projection: float,
     ) -> None:
         super().__init__()
-        self.project = nn.Linear(in_channels, width)
+        self.project = Projection(in_channels, width, **projection)
+        self.scene = scene
         self.mean_channels, self.stride, self.bins, self.context, self.core = mean_channels, stride, bins, context, core
 
     def looks(self, feats: Sequence[Tensor], boxes: Tensor) -> Tensor:
@@ -66,4 +79,7 @@ class TrunkRoIExtractor(nn.Module):
         grid = pool_small_maps(self.project(maps), scaled(boxes, self.context), self.bins)
         mean = pool_small_maps(maps[..., -self.mean_channels :], scaled(boxes, self.core), 1)
         real = torch.arange(boxes.shape[1], device=rois.device) < counts[:, None]
-        return torch.cat([grid.flatten(2), mean.flatten(2)], 2)[real]
+        parts = [grid.flatten(2), mean.flatten(2)]
+        if self.scene:
+            parts.append(maps[..., -self.mean_channels :].mean((1, 2))[:, None].expand_as(parts[1]))
+        return torch.cat(parts, 2)[real]

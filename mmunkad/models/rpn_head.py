@@ -34,12 +34,15 @@ class UnknownAwareRPNHead(RPNHead):
     Args:
         tower: layers to use in place of the stock 3 x 3 convolution.
         loss_localisation: a loss to use in place of the stock assigner, sampler and losses, on a single map.
+        upsample: with a tower, each cell of the map predicts for this many points a side.
     """
 
     tau_obj: Tensor
 
-    def __init__(self, tower: dict | None = None, loss_localisation: dict | None = None, **rpn: Any) -> None:
-        self.tower_cfg = tower
+    def __init__(
+        self, tower: dict | None = None, loss_localisation: dict | None = None, upsample: int = 1, **rpn: Any
+    ) -> None:
+        self.tower_cfg, self.upsample = tower, upsample
         if tower is not None:  # the tower keeps PyTorch's initialisation
             rpn["init_cfg"] = dict(type="Normal", std=0.01, override=[dict(name="rpn_cls"), dict(name="rpn_reg")])
         super().__init__(**rpn)
@@ -51,20 +54,25 @@ class UnknownAwareRPNHead(RPNHead):
         if self.tower_cfg is not None:
             sizes = {"in_channels": self.in_channels, "out_channels": self.feat_channels}
             self.rpn_conv = MODELS.build(self.tower_cfg, default_args=sizes)
+            outputs = self.num_base_priors * self.upsample**2
+            self.rpn_cls = nn.Conv2d(self.feat_channels, outputs, 1)
+            self.rpn_reg = nn.Conv2d(self.feat_channels, outputs * 4, 1)
 
     def forward_single(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        x = self.rpn_conv(x).relu_()
+        x = self.rpn_conv(x)
         if self.tower_cfg is None:
+            x = x.relu_()
             return self.rpn_cls(x).float(), self.rpn_reg(x).float()
         with full_precision(x.device):  # cheap on a small map, and objectness then has no ties
-            return self.rpn_cls(x.float()), self.rpn_reg(x.float())
+            x = x.float().relu()
+            return F.pixel_shuffle(self.rpn_cls(x), self.upsample), F.pixel_shuffle(self.rpn_reg(x), self.upsample)
 
     def loss(self, x: Sequence[Tensor], batch_data_samples: SampleList) -> dict[str, Any]:
         """Every box, known or pseudo-unknown, is one class."""
         boxes = [sample.gt_instances.bboxes for sample in batch_data_samples]
         if self.loss_localisation:
             logits, deltas = (maps.permute(0, 2, 3, 1).flatten(1) for maps in self.forward_single(x[0]))
-            size = [side * self.rpn_conv.upsample for side in x[0].shape[2:]]
+            size = [side * self.upsample for side in x[0].shape[2:]]
             priors = self.prior_generator.grid_priors([size], device=logits.device)[0].view(-1, self.num_base_priors, 4)
             return self.loss_localisation(logits, deltas.unflatten(1, (-1, 4)), priors, self.bbox_coder, boxes)
         objects = [InstanceData(bboxes=b, labels=b.new_zeros(len(b), dtype=torch.long)) for b in boxes]
