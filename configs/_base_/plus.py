@@ -16,11 +16,14 @@ model = dict(
         loss_localisation=dict(type="LocalisationLoss", background=0.05),
     ),
     roi_head=dict(
-        bbox_roi_extractor=dict(scene=True, gain=0.3, dropout=0.2),
+        bbox_roi_extractor=dict(scene=True),
         bbox_head=dict(in_channels=64 * 6 * 6 + 2 * 384),
         second_look=True,
         memory=dict(type="ClassMemory", channels=384, size=8000, neighbours=5),
         rules=dict(_delete_=True, none=dict(type="RejectionRule"), novelty=dict(type="NoveltyRule", false_alarms=0.3)),
     ),
-    test_cfg=dict(rpn=dict(nms_pre=2500, off_peak=3.0), rcnn=dict(rule="novelty", score_thr=0.01)),
+    train_cfg=dict(rcnn=dict(sampler=dict(num=96))),
+    test_cfg=dict(
+        rpn=dict(nms_pre=2500, off_peak=3.0), rcnn=dict(rule="novelty", score_thr=0.005, nms=dict(iou_threshold=0.4))
+    ),
 )

@@ -8,7 +8,6 @@ from mmdet.registry import MODELS
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from mmunkad.models.tower import Projection
 from mmunkad.ops.roi_align import pool_small_maps, pool_table
 
 
@@ -44,7 +43,7 @@ class TrunkRoIExtractor(nn.Module):
     """One vector a RoI: a `bins` x `bins` grid of projected features over the box and its surroundings, for where the
     object is, then the mean of the trunk's last `mean_channels` channels over the box's `core`, for what it is.
 
-    With `scene`, the mean over the whole image follows. `projection` sets `Projection`.
+    With `scene`, the mean over the whole image follows.
     """
 
     num_inputs = 1
@@ -59,10 +58,9 @@ class TrunkRoIExtractor(nn.Module):
         context: float,
         core: float,
         scene: bool = False,
-        **projection: float,
     ) -> None:
         super().__init__()
-        self.project = Projection(in_channels, width, **projection)
+        self.project = nn.Linear(in_channels, width)
         self.scene = scene
         self.mean_channels, self.stride, self.bins, self.context, self.core = mean_channels, stride, bins, context, core
 

@@ -1,4 +1,4 @@
-"""The learnt layers that read a frozen trunk."""
+"""The RPN's own layers on top of a frozen trunk."""
 
 from collections.abc import Sequence
 

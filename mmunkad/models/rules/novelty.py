@@ -33,9 +33,11 @@ class NoveltyRule(RejectionRule):
         known_thr: the operating point for known scores.
         familiar: the share of correct known detections on held-out data that count as familiar.
         doubt: the share of its score that a known detection loses if it is wholly unfamiliar.
-        novelty: the share of its score that an unknown detection loses if it looks like any known class.
+        fit: the power of objectness in the known score.
         foreground: the power of the head's not-background probability in the unknown score.
-        nested: the share of its score that an unknown box loses inside a known one, or around a better unknown one.
+        unknown_class: the power of the head's unknown probability in the unknown score.
+        novelty: the share of its score that an unknown detection loses if it looks like any known class.
+        part: the share of its score that an unknown box loses inside a known one, or inside a better unknown one.
     """
 
     familiar_similarity: Tensor  # the similarity at which a RoI is half familiar, and how fast that changes
@@ -44,18 +46,21 @@ class NoveltyRule(RejectionRule):
     def __init__(
         self,
         false_alarms: float = 0.3,
-        known_thr: float = 0.5,
-        familiar: float = 0.9,
-        doubt: float = 0.7,
-        novelty: float = 0.5,
+        known_thr: float = 0.35,
+        familiar: float = 0.93,
+        doubt: float = 0.65,
+        fit: float = 0.4,
         foreground: float = 0.25,
-        nested: float = 0.5,
+        unknown_class: float = 0.1,
+        novelty: float = 0.6,
+        part: float = 0.4,
     ) -> None:
         super().__init__()
         if not 0 <= false_alarms <= MOST_ALARMS:
             raise UserError(f"the false alarms an image must be from 0 to {MOST_ALARMS}, not {false_alarms}")
         self.false_alarms, self.known_thr, self.familiar = false_alarms, known_thr, familiar
-        self.doubt, self.novelty, self.foreground, self.nested = doubt, novelty, foreground, nested
+        self.doubt, self.fit, self.foreground, self.unknown_class = doubt, fit, foreground, unknown_class
+        self.novelty, self.part = novelty, part
         self.register_buffer("familiar_similarity", torch.full((2,), math.nan))
         self.register_buffer("alarm_thresholds", torch.full((MOST_ALARMS * STEPS + 1,), math.nan))
 
@@ -75,20 +80,21 @@ class NoveltyRule(RejectionRule):
 
     def scored(self, rois: RoIOutputs, cfg: Mapping[str, Any]) -> tuple[InstanceData, InstanceData]:
         """The known and the unknown detections, before the operating point."""
-        probabilities = rois.logits.softmax(1)
+        probabilities, objectness = rois.logits.softmax(1), rois.objectness.sigmoid()
         cut, width = self.familiar_similarity.tolist()
         like_own, like_any = ((similarity(rois) - cut) / width).sigmoid().unbind(1)
         named = probabilities[:, : rois.num_known]
-        known = known_detections(rois, named * (1 - self.doubt * (1 - like_own))[:, None], cfg)
+        trust = objectness**self.fit * (1 - self.doubt * (1 - like_own))
+        known = known_detections(rois, named * trust[:, None], cfg)
 
         boxes, sure = rois.unknown_boxes, known.bboxes[known.scores >= self.known_thr]
-        scores = rois.objectness.sigmoid() * (1 - probabilities[:, -1] + 1e-4) ** self.foreground
+        scores = objectness * (1 - probabilities[:, -1] + 1e-4) ** self.foreground
+        if rois.has_unknown_logit:
+            scores = scores * (probabilities[:, rois.num_known] + 1e-5) ** self.unknown_class
         scores = scores * (1 - named.sum(1) * like_own).clamp(min=0) * (1 - self.novelty * like_any)
-        scores = scores * (1 - self.nested * (bbox_overlaps(boxes, sure, "iof") > INSIDE).any(1))
-        free = (bbox_overlaps(boxes, sure) < SAME_OBJECT).all(1)
-        unknown = unknown_detections(rois, free, scores, cfg)
-        around_better = (bbox_overlaps(unknown.bboxes, unknown.bboxes, "iof") > INSIDE).triu(1).any(0)
-        unknown.scores = unknown.scores * (1 - self.nested * around_better)
+        unknown = unknown_detections(rois, (bbox_overlaps(boxes, sure) < SAME_OBJECT).all(1), scores, cfg)
+        inside = bbox_overlaps(unknown.bboxes, torch.cat([sure, unknown.bboxes]), "iof") > INSIDE
+        unknown.scores = unknown.scores * (1 - self.part * inside.tril(len(sure) - 1).any(1))
         return known, unknown[unknown.scores.argsort(descending=True, stable=True)]
 
     def forward(self, rois: RoIOutputs, cfg: Mapping[str, Any]) -> InstanceData:
