@@ -34,7 +34,7 @@ SMALL_IMAGES = {
     "model.backbone.weights": "resnet18.a1_in1k",
     "train_dataloader.dataset.pipeline.2.scale": (112, 112),
     "test_dataloader.dataset.pipeline.1.scale": (112, 112),
-    "optim_wrapper.optimizer.lr": 0.04,
+    "optim_wrapper.optimizer.lr": 0.01,
 }
 
 

@@ -1,7 +1,7 @@
 # What every recipe shares. The runner takes the classes from `data`, and the number of steps from `stage`.
 custom_imports = dict(imports=["mmunkad.register"])
 default_scope = "mmdet"
-runner_type = "StageRunner"
+runner_type = "mmdet.StageRunner"
 
 # `path` is your own data, and outranks `voc_coco`. With both None, the built-in set.
 data = dict(voc_coco="data", path=None, known=None, seed=0)

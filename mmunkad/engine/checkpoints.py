@@ -21,6 +21,7 @@ from mmunkad.files import atomic_path
 
 FORMAT = 1
 FINAL = "final.pth"
+ENTRY = {"custom_imports": {"imports": ["mmunkad.register"]}, "runner_type": "mmdet.StageRunner"}
 
 
 @dataclass(frozen=True)
@@ -80,16 +81,17 @@ def load_weights(model: nn.Module, weights: Mapping[str, Tensor], source: Path, 
 def stored_config(record: Record, source: Path) -> dict[str, Any]:
     """The model's config. It names registered modules only, so building it imports and runs nothing else."""
 
-    def restored(value: Any) -> Any:
+    def restored(value: Any, name: str = "") -> Any:
         if isinstance(value, dict):
             if not str(value.get("type", "type")).isidentifier():
                 raise UserError(f"{source}: its config asks for {value['type']!r}, which is not a registered module")
-            return {key: restored(item) for key, item in value.items() if key != "custom_imports"}
+            return {key: restored(item, key) for key, item in value.items() if key != "custom_imports"}
         if isinstance(value, list):  # JSON has no tuples, and MMCV wants them for sizes
-            return tuple(value) if value and isinstance(value[0], int | float) else [restored(item) for item in value]
+            items = [restored(item, name) for item in value]
+            return tuple(items) if name.endswith(("scale", "size")) else items
         return value
 
-    return restored(json.loads(record.config)) | {"custom_imports": {"imports": ["mmunkad.register"]}}
+    return restored(json.loads(record.config)) | ENTRY
 
 
 def config_text(config: Mapping[str, Any]) -> str:

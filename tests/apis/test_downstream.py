@@ -43,7 +43,7 @@ def test_a_config_elsewhere_inherits_ours_and_runs_in_mmdetections_tools(trained
         shutil.copytree(trained("unkad_dinov2") / f"stage{stage}", tmp_path / f"run/stage{stage}")
     (tmp_path / "mine.py").write_text(
         '_base_ = __import__("mmunkad").config_path("stage4_unkad_dinov2")\n'
-        f"data = dict(path={str(data)!r})\n"
+        f"data = dict(path={str(data)!r}, known={KNOWN.split(',')})\n"
         'work_dir = "run"\n'
         "stage = dict(max_iters=3)\n"
         f"model = dict(backbone=dict(size={small('dinov2')['model.backbone.size']}))\n"
