@@ -151,7 +151,8 @@ def _repaired(source: Source, entry: Entry, boxes: list[Box], width: int, height
     for box in boxes:
         x1, y1, x2, y2 = box.corners
         if entry.fractions:
-            x1, y1, x2, y2 = x1 * width, y1 * height, x2 * width, y2 * height
+            # Rounding undoes the noise of six decimals, so that an export in pixels trains to the very same model.
+            x1, y1, x2, y2 = (round(value, 2) for value in (x1 * width, y1 * height, x2 * width, y2 * height))
             box = Box(box.item, box.name, (x1, y1, x2, y2))
         if x2 < x1 or y2 < y1:
             warn("inverted boxes were skipped", box)
