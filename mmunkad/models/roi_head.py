@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from mmdet.models.roi_heads import StandardRoIHead
 from mmdet.registry import MODELS
 from mmdet.structures.bbox import bbox2roi
@@ -12,6 +13,11 @@ from torch import Tensor, nn
 from mmunkad.errors import UserError
 from mmunkad.models.outputs import RoIOutputs
 from mmunkad.models.rules import RejectionRule
+
+
+def padded(boxes: Tensor) -> Tensor:
+    """Repeat the last box up to a multiple of 50: oneDNN builds and keeps megabytes of kernels for every new shape."""
+    return torch.cat([boxes, boxes[-1:].repeat(-len(boxes) % 50, 1)])
 
 
 @MODELS.register_module()
@@ -40,7 +46,7 @@ class OpenSetRoIHead(StandardRoIHead):
 
     def classify(self, x: Sequence[Tensor], boxes: Tensor) -> Tensor:
         """The logits of one image's boxes (R, 4)."""
-        return self._bbox_forward(x, bbox2roi([boxes]))["cls_score"]
+        return self._bbox_forward(x, bbox2roi([padded(boxes)]))["cls_score"][: len(boxes)]
 
     def _look(self, x: Sequence[Tensor], priors: Tensor, meta: dict) -> tuple[Tensor, Tensor]:
         head = self.bbox_head
@@ -53,15 +59,15 @@ class OpenSetRoIHead(StandardRoIHead):
 
     def outputs(self, x: Sequence[Tensor], proposals: InstanceData, tau_obj: float, meta: dict) -> RoIOutputs:
         """Run the head on one image's proposals. The result is in the pixels of the original image."""
-        priors, num_known = proposals.bboxes, self.bbox_head.num_known
+        count, num_known = len(proposals), self.bbox_head.num_known
+        priors, similarity = padded(proposals.bboxes), None
         logits, boxes = self._look(x, priors, meta)
         if self.second_look:
             again, moved = self._look(x, boxes[:, 0], meta)
             logits, boxes = (logits + again) / 2, (boxes + moved) / 2
-        scale = priors.new_tensor(meta["scale_factor"]).repeat(2)
-        rois = RoIOutputs(num_known, tau_obj, priors / scale, proposals.logits, logits, boxes / scale)
         if self.memory:
-            rois.similarity = self.memory(
-                self.bbox_roi_extractor.looks(x, boxes[:, 0]), logits[:, :num_known].argmax(1)
-            )
-        return rois
+            looks = self.bbox_roi_extractor.looks(x, boxes[:, 0])
+            similarity = self.memory(looks, logits[:, :num_known].argmax(1))[:count]
+        scale = priors.new_tensor(meta["scale_factor"]).repeat(2)
+        priors, boxes = priors[:count] / scale, boxes[:count] / scale
+        return RoIOutputs(num_known, tau_obj, priors, proposals.logits, logits[:count], boxes, similarity=similarity)
