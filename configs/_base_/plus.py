@@ -20,7 +20,7 @@ model = dict(
         bbox_head=dict(in_channels=64 * 6 * 6 + 2 * 384),
         second_look=True,
         memory=dict(type="ClassMemory", channels=384, size=8000, neighbours=5),
-        rules=dict(_delete_=True, none=dict(type="RejectionRule"), novelty=dict(type="NoveltyRule", false_alarms=0.3)),
+        rules=dict(_delete_=True, none=dict(type="RejectionRule"), novelty=dict(type="NoveltyRule", false_alarms=0.5)),
     ),
     train_cfg=dict(rcnn=dict(sampler=dict(num=96))),
     test_cfg=dict(

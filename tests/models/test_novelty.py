@@ -62,6 +62,7 @@ def random_rois(count=40):
 def test_held_out_images_get_the_stated_false_alarms_and_one_box_an_object(seed, rate):
     torch.manual_seed(seed)
     rule, images = NoveltyRule(false_alarms=rate), [(random_rois(), torch.arange(10)) for _ in range(5)]
+    rule.prepare(2)
     rule.calibrate(images, CFG)
     kept = [found[found.kept] for found in (rule(rois, CFG) for rois, _ in images)]
     assert sum(int((found.labels == 2).sum()) for found in kept) == rate * 5
@@ -71,6 +72,7 @@ def test_held_out_images_get_the_stated_false_alarms_and_one_box_an_object(seed,
 @pytest.mark.parametrize(("similarity", "label"), [(0.8, 0), (0.2, 2)])
 def test_a_confident_name_on_an_unfamiliar_object_becomes_unknown(similarity, label):
     rule = NoveltyRule()
+    rule.prepare(2)
     rule.familiar_similarity.copy_(torch.tensor([0.5, 0.05]))
     rule.alarm_thresholds.fill_(0.05)
     logits, looks = torch.tensor([[9.0, 0, 0, 0]]), torch.full((1, 2), similarity)

@@ -34,6 +34,9 @@ def unknown_detections(rois: RoIOutputs, unknown: Tensor, scores: Tensor, cfg: M
 class RejectionRule(nn.Module):
     """The rule that rejects nothing, and the base of the others."""
 
+    def prepare(self, num_known: int) -> None:
+        """Called once, for a rule that stores something for each class."""
+
     def verdict(self, rois: RoIOutputs) -> tuple[Tensor, Tensor]:
         """Which RoIs are unknown (R,), and the score (R,) that each would have as an unknown detection."""
         return torch.zeros_like(rois.objectness, dtype=torch.bool), rois.objectness

@@ -24,6 +24,10 @@ def similarity(rois: RoIOutputs) -> Tensor:
     return rois.similarity
 
 
+def top_class(rois: RoIOutputs) -> Tensor:
+    return rois.logits[:, : rois.num_known].argmax(1)
+
+
 @MODELS.register_module()
 class NoveltyRule(RejectionRule):
     """Scores every RoI both as known and as unknown, and lets at most one of the two pass the operating point.
@@ -41,18 +45,19 @@ class NoveltyRule(RejectionRule):
     """
 
     familiar_similarity: Tensor  # the similarity at which a RoI is half familiar, and how fast that changes
+    class_offsets: Tensor  # (K,) horses are all alike and people are not, so each class has its own usual similarity
     alarm_thresholds: Tensor
 
     def __init__(
         self,
-        false_alarms: float = 0.3,
-        known_thr: float = 0.35,
-        familiar: float = 0.93,
-        doubt: float = 0.65,
+        false_alarms: float = 0.5,
+        known_thr: float = 0.3,
+        familiar: float = 0.94,
+        doubt: float = 0.7,
         fit: float = 0.4,
         foreground: float = 0.25,
-        unknown_class: float = 0.1,
-        novelty: float = 0.6,
+        unknown_class: float = 0.04,
+        novelty: float = 0.8,
         part: float = 0.4,
     ) -> None:
         super().__init__()
@@ -64,6 +69,9 @@ class NoveltyRule(RejectionRule):
         self.register_buffer("familiar_similarity", torch.full((2,), math.nan))
         self.register_buffer("alarm_thresholds", torch.full((MOST_ALARMS * STEPS + 1,), math.nan))
 
+    def prepare(self, num_known: int) -> None:
+        self.register_buffer("class_offsets", torch.zeros(num_known))
+
     def operating_point(self, cfg: Mapping[str, Any]) -> tuple[float, float]:
         threshold = float(self.alarm_thresholds[round(self.false_alarms * STEPS)])
         if math.isnan(threshold):
@@ -72,6 +80,13 @@ class NoveltyRule(RejectionRule):
 
     def calibrate(self, images: Sequence[tuple[RoIOutputs, Tensor]], cfg: Mapping[str, Any]) -> None:
         own = torch.cat([similarity(rois)[correct, 0] for rois, correct in images])
+        labels = torch.cat([top_class(rois)[correct] for rois, correct in images])
+        offsets = torch.zeros(len(self.class_offsets))
+        for label in labels.unique():
+            values = own[labels == label]  # a class with few detections stays near the others
+            offsets[label] = (values.median() - own.median()) * len(values) / (len(values) + 5)
+        self.class_offsets.copy_(offsets)
+        own = own - offsets[labels]
         cut, median = own.quantile(own.new_tensor([1 - self.familiar, 0.5])).tolist() if len(own) else (-1.0, -1.0)
         self.familiar_similarity.copy_(torch.tensor([cut, max((median - cut) / 3, 0.02)]))
         scores = torch.cat([self.scored(rois, cfg)[1].scores for rois, _ in images] + [torch.zeros(1)])
@@ -82,7 +97,9 @@ class NoveltyRule(RejectionRule):
         """The known and the unknown detections, before the operating point."""
         probabilities, objectness = rois.logits.softmax(1), rois.objectness.sigmoid()
         cut, width = self.familiar_similarity.tolist()
-        like_own, like_any = ((similarity(rois) - cut) / width).sigmoid().unbind(1)
+        to_own, to_any = similarity(rois).unbind(1)
+        to_own = to_own - self.class_offsets.to(to_own.device)[top_class(rois)]
+        like_own, like_any = (((values - cut) / width).sigmoid() for values in (to_own, to_any))
         named = probabilities[:, : rois.num_known]
         trust = objectness**self.fit * (1 - self.doubt * (1 - like_own))
         known = known_detections(rois, named * trust[:, None], cfg)
