@@ -46,12 +46,11 @@ COLUMNS = [
 
 def figures(args: argparse.Namespace, folder: Path, switch: list[str]) -> list[float]:
     if not (folder / "metrics.json").exists():
+        own = {"work_dir": str(folder), "cfg_options": [*args.cfg_options, "log_level=WARNING", *switch]}
+        args = argparse.Namespace(**vars(args) | own)
         for stage in (1, 2, 3, 4):
-            # Only steps 1 and 3 label.
-            options = [option for option in switch if stage % 2 or not option.startswith("stage.labelling")]
-            own = {"work_dir": str(folder), "cfg_options": [*args.cfg_options, "log_level=WARNING", *options]}
-            build_runner(f"stage{stage}_unkad_plus", argparse.Namespace(**vars(args) | own)).train()
-        build_runner("stage4_unkad_plus", argparse.Namespace(**vars(args) | own)).test()
+            build_runner(f"stage{stage}_unkad_plus", args).train()
+        build_runner("stage4_unkad_plus", args).test()
     results = {result["set"]: result for result in json.loads((folder / "metrics.json").read_text())["results"]}
     return [results[key][name] for key, name in COLUMNS]
 

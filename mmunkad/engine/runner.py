@@ -193,8 +193,8 @@ class StageRunner(AnyDeviceRunner):
         stage, started = self.stage, time.monotonic()
         if stage.runs_detector:
             facts |= calibrate(self.feeder, self.train_images, self.task.calibration)
-        if stage.cfg.stage.labelling:
-            facts |= label(self.feeder, self.train_images, stage.partial, stage.cfg.stage.labelling)
+        if stage.labelling:
+            facts |= label(self.feeder, self.train_images, stage.partial, stage.labelling)
         device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{platform.machine()} CPU"
         facts |= {"seconds_closing": time.monotonic() - started, "device": device, "threads": torch.get_num_threads()}
         if is_main_process():

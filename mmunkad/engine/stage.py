@@ -48,9 +48,15 @@ class Stage:
         return None if self.number == 1 else self.folder_of(3 if self.number == 4 else 1)
 
     @property
+    def labelling(self) -> dict[str, Any] | None:
+        """The settings of the labelling pass, if this stage ends with one. Step 1 has no detector to label with."""
+        settings = self.cfg.stage.labelling.to_dict()
+        return {1: settings | {"by_detector": None}, 3: settings}.get(self.number)
+
+    @property
     def runs_detector(self) -> bool:
         """Whether the closing pass needs the whole detector, calibrated."""
-        return self.number == 4 or bool(self.cfg.stage.labelling and self.cfg.stage.labelling.by_detector)
+        return self.number == 4 or bool(self.labelling and self.labelling["by_detector"])
 
     def refusal(self, number: int, problem: str) -> UserError:
         data, options = self.cfg.data, ["--work-dir", str(self.run_dir)]
@@ -121,7 +127,7 @@ class Stage:
     def key(self) -> str:
         cfg = self.cfg.to_dict()
         tests, pipeline = cfg["model"]["test_cfg"], cfg["test_dataloader"]["dataset"]["pipeline"]
-        closing = [cfg["stage"]["labelling"], tests["rpn"], pipeline] if cfg["stage"]["labelling"] else []
+        closing = [self.labelling, tests["rpn"], pipeline] if self.labelling else []
         if self.runs_detector:
             closing += [tests, pipeline, image_set_digest(self.task.calibration)]
             closing += [cfg["model"]["roi_head"].get(key) for key in UNTRAINED]
@@ -132,7 +138,7 @@ class Stage:
         return load_model(self.folder / FINAL) if (self.folder / FINAL).is_file() else None
 
     def is_current(self, record: Record) -> bool:
-        needed = (PROPOSALS, PSEUDO_LABELS) if self.cfg.stage.labelling else ()
+        needed = (PROPOSALS, PSEUDO_LABELS) if self.labelling else ()
         return record.key == self.key and all((self.folder / name).is_file() for name in needed)
 
     def finish(self, weights: dict[str, Tensor], facts: dict[str, Any]) -> Path | None:

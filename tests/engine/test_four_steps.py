@@ -69,6 +69,7 @@ def test_the_baseline_has_no_pseudo_labels_and_no_unknown_logit(trained):
 def test_finding_no_pseudo_label_is_said_loudly(run, data, capsys):
     runner("stage1_unkad_dinov2", run, data, **{"stage.labelling.deviations": 1000}).train()
     assert "NO PSEUDO-LABELS" in capsys.readouterr().out
+    runner("stage2_unkad_dinov2", run, data, **{"stage.labelling.deviations": 1000}).train()  # one line for all stages
 
 
 @pytest.mark.parametrize("rule", ["none", "direct", "msp", "energy", "odin"])
