@@ -66,8 +66,6 @@ class StageRunner(AnyDeviceRunner):
     The config's `work_dir` is the run directory. MMEngine's logs go to `logs/` in it.
     """
 
-    optim_wrapper: Any  # MMEngine replaces the config with the object
-
     @classmethod
     def from_cfg(cls, cfg: Config) -> "StageRunner":
         cfg = Config(copy.deepcopy(cfg)) if isinstance(cfg, dict) else copy.deepcopy(cfg)
@@ -174,9 +172,9 @@ class StageRunner(AnyDeviceRunner):
         loader.update(dataset=dataset, num_workers=self.feeder.workers(dataset, loader))
         loader["sampler"].update(start=done * cfg.images_per_step)
         self._train_loop.update(max_iters=steps)
-        self.param_schedulers = [in_steps(scheduler, steps) for scheduler in cfg.param_scheduler]
+        self.param_schedulers: Any = [in_steps(scheduler, steps) for scheduler in cfg.param_scheduler]
         if digit_version(torch.__version__) >= digit_version("2.4") and cfg.optim_wrapper.optimizer.type == "AdamW":
-            self.optim_wrapper["optimizer"].setdefault("fused", True)
+            self.optim_wrapper.optimizer.setdefault("fused", True)
         super().train()
         return facts | {"seconds_training": time.monotonic() - started, "resumed_at": done}
 

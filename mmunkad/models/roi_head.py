@@ -36,8 +36,8 @@ class OpenSetRoIHead(StandardRoIHead):
         self.memory = memory and MODELS.build(memory, default_args={"num_known": self.bbox_head.num_known})
         self.second_look = second_look
         self.rules: Any = nn.ModuleDict({name: MODELS.build(rule) for name, rule in rules.items() if rule is not None})
-        for rule in self.rules.values():
-            rule.prepare(self.bbox_head.num_known)
+        for name in self.rules:
+            self.rule(name).prepare(self.bbox_head.num_known)
         self.rule()
 
     def rule(self, name: str | None = None) -> RejectionRule:

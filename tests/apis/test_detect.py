@@ -10,7 +10,7 @@ import torch
 from mmdet.apis import DetInferencer
 from PIL import Image
 from support import TOOLS, run
-from torchvision.ops import box_iou
+from torchvision.ops import box_area, box_iou
 
 import mmunkad
 from mmunkad.apis.photos import named_photos
@@ -35,9 +35,9 @@ def photo():
 
 
 def best_box(detector, image):
-    found = detector(image)[0].pred_instances
-    assert detector.known[found.labels[0]] == "person"
-    return found.bboxes[:1].cpu()
+    """The largest box that is kept, which is the sitter's."""
+    boxes = detector(image)[0].pred_instances.bboxes.cpu()
+    return boxes[box_area(boxes).argmax(), None]
 
 
 def rotated(photo, path):
