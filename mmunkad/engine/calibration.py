@@ -1,9 +1,11 @@
 """The pass that ends step 4: set each rule's thresholds on known data that training left out."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
 import torch
+from mmengine.logging import print_log
 from torch import Tensor
 
 from mmunkad.datasets.records import ImageRecord, ImageSet
@@ -59,6 +61,11 @@ def calibrate(feeder: Feeder, train: ImageSet, images: ImageSet) -> dict[str, in
         rois = model.roi_outputs(image, sample, rules).to("cpu")
         own.append((rois, correct_rois(rois, images, images.images[index], head.test_cfg)))
     held_out = gathered(own)
+    facts = {"calibration_images": len(held_out), "correct_detections": sum(len(correct) for _, correct in held_out)}
+    if not facts["correct_detections"]:
+        advice = "so the thresholds come from each image's best proposal, and mean little. Train for longer"
+        print_log(f"NO CORRECT DETECTION on the {len(held_out)} held-out images, {advice}.", "current", logging.WARNING)
+        held_out = [(rois, torch.arange(len(rois.logits))[:1]) for rois, _ in held_out]
     for rule in rules:
         rule.calibrate(held_out, head.test_cfg)
-    return {"calibration_images": len(held_out), "correct_detections": sum(len(correct) for _, correct in held_out)}
+    return facts
