@@ -1,6 +1,7 @@
 """Known-class AP against MMDetection's `VOCMetric`, and the `coco` protocol against pycocotools."""
 
 import json
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
@@ -10,7 +11,9 @@ from evaluation.made_up import noisy_detections, random_set
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+import mmunkad
 from mmunkad.datasets.benchmark import benchmark_set
+from mmunkad.evaluation.detections import Detections
 from mmunkad.evaluation.protocols import evaluate
 
 
@@ -32,6 +35,14 @@ def voc_metric(images, found, eval_mode):
     return metric.compute_metrics(metric.results)["mAP"]
 
 
+def real_detections(images):
+    """The shipped model's. Scores become their ranks, since the references break ties in no fixed way."""
+    samples = mmunkad.OpenSetDetector(device="cpu")([record.path for record in images.images], keep_all=True)
+    fields = ("bboxes", "scores", "labels", "kept")
+    found = Detections.from_images([[sample.pred_instances[key].numpy() for key in fields] for sample in samples])
+    return replace(found, scores=found.scores.argsort().argsort() / len(found))
+
+
 def assert_voc_parity(images, found):
     same = partial(pytest.approx, abs=1e-6)
     assert evaluate(images, found).metrics["mAP_all"] / 100 == same(voc_metric(images, found, "11points"))
@@ -47,6 +58,7 @@ def test_voc_metric_on_random_objects(seed):
 def test_voc_metric_on_real_objects(sample):
     images = benchmark_set(sample, "closed")
     assert_voc_parity(images, noisy_detections(images, 0, per_image=40))
+    assert_voc_parity(images, real_detections(images))
 
 
 def assert_coco_parity(annotations, images, found):
@@ -97,3 +109,4 @@ def test_pycocotools_on_real_objects(sample):
     for annotation in annotations:
         annotation["category_id"] = min(images.category_ids[annotation["category_id"]], images.num_known)
     assert_coco_parity(annotations, images, noisy_detections(images, 0, per_image=40))
+    assert_coco_parity(annotations, images, real_detections(images))
