@@ -1,38 +1,44 @@
 """Train and score `unkad_plus` with each addition switched off in turn, and print the table.
 
+It trains on every second image of VOC07 trainval. It scores on the first 1,000 images of VOC07 test and on the even
+halves of WR1 and the COCO set, so that the odd halves have no part in any choice.
 Each variant starts from a copy of the whole recipe's run, so only the stages that its switch changes run again.
 """
 
 import argparse
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from mmunkad.cli.main import plain_errors
 from mmunkad.cli.stage import add_run_options, build_runner
+from mmunkad.datasets.records import Task
+from mmunkad.datasets.task import load_task
+from mmunkad.evaluation.halves import half
 
 RPN, HEAD, RULE = "model.rpn_head.", "model.roi_head.", "model.roi_head.rules.novelty."
-SWITCHES = {
-    "nothing": [],
-    "localisation objectness": [
-        f"{RPN}loss_localisation=None",
-        f"{RPN}bbox_coder.type=DeltaXYWHBBoxCoder",
-        "model.test_cfg.rpn.off_peak=0",
-    ],
-    "three priors": [f"{RPN}anchor_generator.scales=[7]"],
-    "slow projection": [f"{RPN}tower.gain=1.0", f"{RPN}tower.dropout=0.0"],
-    "off-peak penalty": ["model.test_cfg.rpn.off_peak=0"],
-    "mosaics": ["mosaics.share=0"],
-    "difficult boxes": ["train_dataloader.dataset.learn_difficult=False"],
-    "pseudo-labels": ["stage.labelling.pseudo_labels=False", "stage.labelling.by_detector=None"],
-    "labels by the detector": ["stage.labelling.by_detector=None"],
-    "scene": [f"{HEAD}bbox_roi_extractor.scene=False", f"{HEAD}bbox_head.in_channels=2688"],
-    "second look": [f"{HEAD}second_look=False"],
-    "class memory": [f"{RULE}familiar=1.0", f"{RULE}doubt=0", f"{RULE}novelty=0"],
-    "fit": [f"{RULE}fit=0"],
-    "foreground": [f"{RULE}foreground=0"],
-    "unknown logit": [f"{RULE}unknown_class=0"],
-    "parts": [f"{RULE}part=0"],
+SWITCHES = {  # the first stage that gets the switch, and the switch
+    "nothing": (1, []),
+    "second look": (4, [f"{HEAD}second_look=False"]),
+    "class memory": (4, [f"{HEAD}memory=None"]),
+    "fit": (4, [f"{RULE}fit=0"]),
+    "foreground": (4, [f"{RULE}foreground=0"]),
+    "parts": (4, [f"{RULE}part=0"]),
+    "labels by the detector": (3, ["stage.labelling.by_detector=None"]),
+    "steps 3 and 4": (3, ["stage.max_iters=0", "stage.labelling.by_detector=None"]),
+    "scene": (2, [f"{HEAD}bbox_roi_extractor.scene=False", f"{HEAD}bbox_head.in_channels=2688"]),
+    "nothing, with another seed": (1, ["randomness.seed=1"]),
+    "difficult boxes": (1, ["train_dataloader.dataset.learn_difficult=False"]),
+    "mosaics": (1, ["mosaics.share=0"]),
+    "off-peak penalty": (1, ["model.test_cfg.rpn.off_peak=0"]),
+    "slow projection": (1, [f"{RPN}tower.gain=1.0", f"{RPN}tower.dropout=0.0"]),
+    "three priors": (1, [f"{RPN}anchor_generator.scales=[7]"]),
+    "pseudo-labels": (1, ["stage.labelling.pseudo_labels=False", "stage.labelling.by_detector=None"]),
+    "localisation objectness": (
+        1,
+        [f"{RPN}loss_localisation=None", f"{RPN}bbox_coder.type=DeltaXYWHBBoxCoder", "model.test_cfg.rpn.off_peak=0"],
+    ),
 }
 COLUMNS = [
     ("closed", "mAP"),
@@ -44,13 +50,19 @@ COLUMNS = [
 ]
 
 
-def figures(args: argparse.Namespace, folder: Path, switch: list[str]) -> list[float]:
+def reduced(task: Task) -> Task:
+    tests = {key: half(task.tests[key], "even") for key in ("wr1", "coco")}
+    tests["closed"] = replace(task.tests["closed"], images=task.tests["closed"].images[:1000])
+    return replace(task, train=replace(task.train, images=task.train.images[::2]), tests=tests)
+
+
+def figures(args: argparse.Namespace, task: Task, folder: Path, first: int, switch: list[str]) -> list[float]:
     if not (folder / "metrics.json").exists():
         own = {"work_dir": str(folder), "cfg_options": [*args.cfg_options, "log_level=WARNING", *switch]}
         args = argparse.Namespace(**vars(args) | own)
-        for stage in (1, 2, 3, 4):
-            build_runner(f"stage{stage}_unkad_plus", args).train()
-        build_runner("stage4_unkad_plus", args).test()
+        for stage in range(first, 5):
+            build_runner(f"stage{stage}_unkad_plus", args, task).train()
+        build_runner("stage4_unkad_plus", args, task, custom_hooks=[]).test()
     results = {result["set"]: result for result in json.loads((folder / "metrics.json").read_text())["results"]}
     return [results[key][name] for key, name in COLUMNS]
 
@@ -59,15 +71,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=SWITCHES, default=SWITCHES, metavar="ADDITION")
     add_run_options(parser)
+    parser.set_defaults(voc_coco="data", work_dir="work_dirs/ablation")
     args = parser.parse_args()
-    root = Path(args.work_dir or "work_dirs/ablation")
-    print(f"| without | {' | '.join(' '.join(column) for column in COLUMNS)} |\n{'|---' * (len(COLUMNS) + 1)}|")
+    if args.data or args.known:
+        parser.error("the ablation is for the benchmark's own classes, so it takes no --data or --known")
     with plain_errors():
+        root, task = Path(args.work_dir), reduced(load_task(args.voc_coco))
+        print(f"| without | {' | '.join(' '.join(column) for column in COLUMNS)} |\n{'|---' * (len(COLUMNS) + 1)}|")
         for name in dict.fromkeys(["nothing", *args.only]):
-            folder = root / name.replace(" ", "_")
+            folder = root / name.replace(",", "").replace(" ", "_")
             if name != "nothing" and not folder.exists():
                 shutil.copytree(root / "nothing", folder, ignore=shutil.ignore_patterns("metrics.json", "logs"))
-            row = figures(args, folder, SWITCHES[name])
+            row = figures(args, task, folder, *SWITCHES[name])
             print(f"| {name} | {' | '.join(str(round(value, 1)) for value in row)} |", flush=True)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from mmunkad.apis.zoo import config_path
 from mmunkad.cli.main import plain_errors
+from mmunkad.datasets.records import Task
 from mmunkad.datasets.task import parse_known
 from mmunkad.errors import UserError
 
@@ -41,7 +42,7 @@ def spread_over_processes(args: argparse.Namespace, program: list[str]) -> None:
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
 
 
-def build_runner(config: str, args: argparse.Namespace, **settings: Any) -> Any:
+def build_runner(config: str, args: argparse.Namespace, task: Task | None = None, **settings: Any) -> Any:
     """`config` is a file, or the name of one of ours."""
     import mmunkad.register  # noqa: F401
 
@@ -60,7 +61,7 @@ def build_runner(config: str, args: argparse.Namespace, **settings: Any) -> Any:
     if args.known:
         cfg.data.known = list(parse_known(args.known))
     cfg.merge_from_dict({"launcher": args.launcher, "work_dir": args.work_dir or cfg.work_dir, **settings})
-    return RUNNERS.build(cfg)
+    return RUNNERS.get(cfg.runner_type).from_cfg(cfg, task)
 
 
 def train_main() -> None:

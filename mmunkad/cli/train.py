@@ -15,6 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     spread_over_processes(args, ["-m", "mmunkad", *sys.argv[1:]])
+    task = None
     for stage in (1, 2, 3, 4):
-        build_runner(f"stage{stage}_{args.recipe}", args).train()
-    build_runner(f"stage4_{args.recipe}", args).test()
+        runner = build_runner(f"stage{stage}_{args.recipe}", args, task)
+        task = runner.task
+        runner.train()
+    build_runner(f"stage4_{args.recipe}", args, task).test()

@@ -23,7 +23,7 @@ from mmengine.utils import digit_version
 
 from mmunkad.datasets.dataset import all_test_images
 from mmunkad.datasets.mosaics import with_mosaics
-from mmunkad.datasets.records import ImageSet
+from mmunkad.datasets.records import ImageSet, Task
 from mmunkad.datasets.stored_boxes import StoredBoxes
 from mmunkad.datasets.task import load_task
 from mmunkad.engine.calibration import calibrate
@@ -67,11 +67,12 @@ class StageRunner(AnyDeviceRunner):
     """
 
     @classmethod
-    def from_cfg(cls, cfg: Config) -> "StageRunner":
+    def from_cfg(cls, cfg: Config, task: Task | None = None) -> "StageRunner":
+        """`task` is the data that `cfg.data` names, if it has been read already."""
         cfg = Config(copy.deepcopy(cfg)) if isinstance(cfg, dict) else copy.deepcopy(cfg)
         if cfg.data.path:  # the user's own data outranks the configs' default
             cfg.data.voc_coco = None
-        task = load_task(**cfg.data)
+        task = task or load_task(**cfg.data)
         cfg.data.update({key: os.path.abspath(cfg.data[key]) for key in ("path", "voc_coco") if cfg.data[key]})
         cfg.model.roi_head.bbox_head.num_classes = task.train.num_known
         if "pretrained" in cfg.model.backbone and (cfg.stage.number > 1 or cfg.load_from):

@@ -59,17 +59,21 @@ class LocalisationLoss(nn.Module):
         super().__init__()
         self.size_range, self.background = size_range, background
 
-    def targets(self, priors: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """For priors (P, S, 4): the flat indices of those that have a box, their boxes, centreness and weights."""
+    def targets(self, priors: Tensor, objects: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """For priors (P, S, 4): the indices into B * P * S of those with a box, their boxes, centreness and weights."""
+        boxes = torch.cat(list(objects))
+        images = torch.tensor([image for image, own in enumerate(objects) for _ in range(len(own))], dtype=torch.long)
         sizes = (boxes[:, 2:] - boxes[:, :2]).prod(1).sqrt() / (priors[0, :, 2] - priors[0, :, 0])[:, None]
         above, below = sizes >= self.size_range[0], sizes < self.size_range[1]
         above[0] = below[-1] = True
         central = centreness((priors[:, 0, :2] + priors[:, 0, 2:]) / 2, boxes)
         box, point = central.nonzero(as_tuple=True)
         prior, pair = (above & below)[:, box].nonzero(as_tuple=True)
-        box, index, central = box[pair], point[pair] * len(sizes) + prior, central[box, point][pair]
-        best = central.new_zeros(priors.shape[:2].numel()).scatter_reduce_(0, index, central, "amax")
-        box, index, central = (values[central == best[index]] for values in (box, index, central))
+        box, point = box[pair], point[pair]
+        index, central = (images.to(box.device)[box] * len(priors) + point) * len(sizes) + prior, central[box, point]
+        best = central.new_zeros(len(objects) * len(priors) * len(sizes)).scatter_reduce_(0, index, central, "amax")
+        winners = (central == best[index]).nonzero()[:, 0]
+        box, index, central = box[winners], index[winners], central[winners]
         totals = central.new_zeros(len(boxes)).index_add_(0, box, central)
         return index, boxes[box], central, central / (totals[box] + 2)
 
@@ -77,9 +81,8 @@ class LocalisationLoss(nn.Module):
         self, logits: Tensor, deltas: Tensor, priors: Tensor, coder: BaseBBoxCoder, objects: Sequence[Tensor]
     ) -> dict[str, Tensor]:
         """`logits` are (B, P * S), and `deltas` (B, P * S, 4)."""
-        targets = [self.targets(priors, boxes) for boxes in objects]
-        images = torch.cat([torch.full_like(index, image) for image, (index, *_) in enumerate(targets)])
-        index, wanted, central, weights = map(torch.cat, zip(*targets, strict=True))
+        index, wanted, central, weights = self.targets(priors, objects)
+        images, index = index // logits.shape[1], index % logits.shape[1]
         boxes = coder.decode(priors.flatten(0, 1)[index], deltas[images, index])
         misfit = 1 - bbox_overlaps(boxes, wanted, "giou", is_aligned=True) if len(boxes) else boxes.sum(1)
         weights = weights / weights.sum().clamp(min=1)

@@ -21,8 +21,7 @@ class ClassMemory(nn.Module):
         self.register_buffer("examples", torch.zeros(num_known, places, channels, dtype=torch.bfloat16))
 
     def forward(self, looks: Tensor, labels: Tensor) -> Tensor:
-        """(R, 2): the mean cosine of `looks` (R, C) to the nearest examples of `labels`, and of the nearest class."""
+        """(R,): the mean cosine of `looks` (R, C) to the nearest examples of their classes `labels` (R,)."""
         cosines = (looks @ self.examples.flatten(0, 1).to(looks.dtype).T).unflatten(1, self.examples.shape[:2])
-        classes = torch.stack([labels, cosines.amax(2).argmax(1)], 1)
-        nearest = cosines[torch.arange(len(looks), device=looks.device)[:, None], classes].float().topk(self.neighbours)
-        return nearest.values.sum(2) / (nearest.values != 0).sum(2).clamp(min=1)
+        nearest = cosines[torch.arange(len(looks), device=looks.device), labels].float().topk(self.neighbours).values
+        return nearest.sum(1) / (nearest != 0).sum(1).clamp(min=1)

@@ -19,7 +19,7 @@ class RoIOutputs:
     logits: Tensor  # (R, K + 1) or (R, K + 2)
     boxes: Tensor  # (R, K, 4), or (R, 1, 4) for class-agnostic regression
     perturbed_logits: Tensor | None = None  # like `logits`, on ODIN's perturbed image
-    similarity: Tensor | None = None  # (R, 2) to the training boxes of the top known class, and of the nearest class
+    similarity: Tensor | None = None  # (R,) to the training boxes of the top known class
 
     def to(self, device: str | torch.device) -> "RoIOutputs":
         moved: dict = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}

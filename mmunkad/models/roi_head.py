@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from mmdet.models.roi_heads import StandardRoIHead
+from mmdet.models.task_modules import MaxIoUAssigner, RandomSampler
 from mmdet.registry import MODELS
+from mmdet.structures import SampleList
 from mmdet.structures.bbox import bbox2roi
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 from mmunkad.errors import UserError
 from mmunkad.models.outputs import RoIOutputs
 from mmunkad.models.rules import RejectionRule
+from mmunkad.models.sampling import sample_rois
 
 
 def padded(boxes: Tensor) -> Tensor:
@@ -45,6 +48,33 @@ class OpenSetRoIHead(StandardRoIHead):
         if name not in self.rules:
             raise UserError(f'this model has no rule "{name}"; its rules are {", ".join(self.rules)}')
         return self.rules[name]
+
+    @property
+    def _samples_plainly(self) -> bool:
+        """Whether `sample_rois` draws what the configured assigner and sampler would."""
+        assigner, sampler = self.bbox_assigner, self.bbox_sampler
+        return (
+            (type(assigner), type(sampler)) == (MaxIoUAssigner, RandomSampler)
+            and 0 < assigner.pos_iou_thr == assigner.neg_iou_thr
+            and not (assigner.match_low_quality or assigner.ignore_iof_thr > 0)
+            and (sampler.add_gt_as_proposals and sampler.neg_pos_ub < 0 and self.train_cfg.pos_weight <= 0)
+        )
+
+    def loss(self, x: Sequence[Tensor], proposals: list[InstanceData], samples: SampleList) -> dict[str, Tensor]:
+        if not self._samples_plainly:
+            return super().loss(x, proposals, samples)
+        head, count = self.bbox_head, self.bbox_sampler.num
+        objects = [sample.gt_instances.bboxes for sample in samples]
+        candidates = [torch.cat([boxes, own.bboxes]) for boxes, own in zip(objects, proposals, strict=True)]
+        positives = int(count * self.bbox_sampler.pos_fraction)
+        rois, matched = sample_rois(candidates, objects, self.bbox_assigner.pos_iou_thr, count, positives)
+        background = matched.new_full((1,), head.num_classes)
+        labels = torch.cat([*(sample.gt_instances.labels for sample in samples), background])[matched]
+        targets = torch.cat([*objects, rois.new_zeros(1, 4)])[matched]  # the loss reads only those of positives
+        if not head.reg_decoded_bbox:
+            targets = head.bbox_coder.encode(rois[:, 1:], targets)
+        result, weights = self._bbox_forward(x, rois), torch.ones_like(targets)
+        return head.loss(result["cls_score"], result["bbox_pred"], rois, labels, weights[:, 0], targets, weights)
 
     def classify(self, x: Sequence[Tensor], boxes: Tensor) -> Tensor:
         """The logits of one image's boxes (R, 4)."""

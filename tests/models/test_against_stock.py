@@ -3,12 +3,17 @@
 import pytest
 import timm
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from mmdet.models.backbones import ResNet
+from mmdet.models.roi_heads import StandardRoIHead
+from mmdet.models.task_modules import MaxIoUAssigner, RandomSampler
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from support import build_model, stock_model
 
 from mmunkad.models.resnet import FoldedResNet
+from mmunkad.models.sampling import sample_rois
 from mmunkad.models.trunk import AttentionByHead, FrozenViT
 
 VIT = "vit_small_patch14_reg4_dinov2.lvd142m"
@@ -126,3 +131,35 @@ def test_attention_by_head():
     outputs = [attention(tokens) for attention in (AttentionByHead(stock), stock)]
     torch.testing.assert_close(*outputs)
     torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), tokens) for out in outputs))
+
+
+@pytest.mark.parametrize("config", ["stage2_unkad", "stage2_unkad_plus"])
+def test_box_head_loss(config):
+    """With room for every proposal in the sample, chance has no part."""
+    torch.manual_seed(0)
+    model = build_model(config, trains=["roi_head"]).train()
+    head, batch = model.roi_head, samples([[[0, 0, 40, 30], [30, 20, 99, 96]], [], [[62, 60, 90, 95]]], (112, 112))
+    batch[0].gt_instances.labels = torch.tensor([3, 1])
+    maps, results = model.extract_feat(torch.randn(3, 3, 112, 112)), []
+    for kind in (type(head), StandardRoIHead):
+        losses = kind.loss(head, maps, [sample.proposals.clone() for sample in batch], batch)
+        results.append((losses, torch.autograd.grad(model.parse_losses(losses)[0], list(head.parameters()))))
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
+
+
+@given(st.integers(0, 999), st.lists(st.tuples(st.integers(0, 40), st.integers(0, 4)), min_size=1, max_size=4))
+def test_the_sample_has_the_stock_counts_and_matches(seed, sizes):
+    torch.manual_seed(seed)
+    candidates, objects = (
+        [torch.rand(n, 4) * 9 + torch.tensor([0, 0, 9, 9]) for n in ns] for ns in zip(*sizes, strict=True)
+    )
+    rois, matched = sample_rois(candidates, objects, 0.5, 12, 3)
+    assigner, sampler = MaxIoUAssigner(0.5, 0.5, match_low_quality=False), RandomSampler(12, 0.25, -1, False)
+    for image, (boxes, truth) in enumerate(zip(candidates, objects, strict=True)):
+        own, earlier = rois[:, 0] == image, sum(map(len, objects[:image]))
+        boxes, truth = InstanceData(priors=boxes), InstanceData(bboxes=truth, labels=torch.zeros(len(truth)).long())
+        stock = sampler.sample(assigner.assign(boxes, truth), boxes, truth)
+        assert [(matched[own] >= 0).sum(), (matched[own] < 0).sum()] == [len(stock.pos_inds), len(stock.neg_inds)]
+        expected = assigner.assign(InstanceData(priors=rois[own, 1:]), truth).gt_inds
+        assert matched[own].tolist() == torch.where(expected > 0, expected - 1 + earlier, -1).tolist()
+        assert len(set(map(tuple, rois[own].tolist()))) == own.sum()

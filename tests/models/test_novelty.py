@@ -36,8 +36,8 @@ def test_a_small_object_inside_a_large_one_gets_the_small_prior():
         [[-8, -8, 8, 8], [-40, -40, 40, 40]]
     )
     boxes = torch.tensor([[0.0, 0, 100, 100], [45, 45, 55, 55]])
-    index, wanted, _, _ = LocalisationLoss().targets(priors, boxes)
-    assert index.tolist() == [0, 1] and torch.equal(wanted, boxes.flip(0))
+    index, wanted, _, _ = LocalisationLoss().targets(priors, [boxes[:0], boxes])
+    assert index.tolist() == [4, 5] and torch.equal(wanted, boxes.flip(0))
 
 
 def test_memory_by_hand():
@@ -46,15 +46,15 @@ def test_memory_by_hand():
         torch.tensor([[1, 0], [0.5, 0.875], [0.25, 1]]),
         torch.tensor([0, 1]),
     )
-    assert memory(torch.tensor([[1.0, 0]]), torch.tensor([0])).tolist() == [[0.75, 0.75]]
-    assert memory(torch.tensor([[0.6, 0.8]]), torch.tensor([1]))[0].tolist() == pytest.approx([0.8, 0.975])
+    assert memory(torch.tensor([[1.0, 0]]), torch.tensor([0])).tolist() == [0.75]
+    assert memory(torch.tensor([[0.6, 0.8]]), torch.tensor([1])).tolist() == pytest.approx([0.8])
 
 
 def random_rois(count=40):
     corners = torch.rand(count, 2) * 100
     boxes = torch.cat([corners, corners + 10 + torch.rand(count, 2) * 40], 1)
     return RoIOutputs(
-        2, 0, boxes, torch.randn(count), torch.randn(count, 4) * 3, boxes[:, None], None, torch.rand(count, 2)
+        2, 0, boxes, torch.randn(count), torch.randn(count, 4) * 3, boxes[:, None], None, torch.rand(count)
     )
 
 
@@ -69,13 +69,13 @@ def test_held_out_images_get_the_stated_false_alarms_and_one_box_an_object(seed,
     assert all((box_iou(f.bboxes[f.labels == 2], f.bboxes[f.labels < 2]) < 0.5).all() for f in kept)
 
 
-@pytest.mark.parametrize(("similarity", "label"), [(0.8, 0), (0.2, 2)])
+@pytest.mark.parametrize(("similarity", "label"), [(0.8, 0), (0.2, 2), (None, 0)])
 def test_a_confident_name_on_an_unfamiliar_object_becomes_unknown(similarity, label):
     rule = NoveltyRule()
     rule.prepare(2)
     rule.familiar_similarity.copy_(torch.tensor([0.5, 0.05]))
     rule.alarm_thresholds.fill_(0.05)
-    logits, looks = torch.tensor([[9.0, 0, 0, 0]]), torch.full((1, 2), similarity)
+    logits, looks = torch.tensor([[9.0, 0, 0, 0]]), similarity and torch.tensor([similarity])
     found = rule(replace(random_rois(1), logits=logits, objectness=torch.ones(1), similarity=looks), CFG)
     assert found.labels[found.kept].tolist() == [label]
 

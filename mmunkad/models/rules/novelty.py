@@ -18,12 +18,6 @@ MOST_ALARMS, STEPS = 10, 100  # a threshold is stored for each of 0, 0.01, ... 1
 SAME_OBJECT, INSIDE = 0.5, 0.8  # an IoU, and a share of the smaller box
 
 
-def similarity(rois: RoIOutputs) -> Tensor:
-    if rois.similarity is None:
-        raise UserError("NoveltyRule needs a class memory: set model.roi_head.memory")
-    return rois.similarity
-
-
 def top_class(rois: RoIOutputs) -> Tensor:
     return rois.logits[:, : rois.num_known].argmax(1)
 
@@ -32,6 +26,8 @@ def top_class(rois: RoIOutputs) -> Tensor:
 class NoveltyRule(RejectionRule):
     """Scores every RoI both as known and as unknown, and lets at most one of the two pass the operating point.
 
+    In a model with no class memory, every RoI is familiar.
+
     Args:
         false_alarms: the unknown detections that an image of the held-out training data gets, on average.
         known_thr: the operating point for known scores.
@@ -39,8 +35,6 @@ class NoveltyRule(RejectionRule):
         doubt: the share of its score that a known detection loses if it is wholly unfamiliar.
         fit: the power of objectness in the known score.
         foreground: the power of the head's not-background probability in the unknown score.
-        unknown_class: the power of the head's unknown probability in the unknown score.
-        novelty: the share of its score that an unknown detection loses if it looks like any known class.
         part: the share of its score that an unknown box loses inside a known one, or inside a better unknown one.
     """
 
@@ -55,17 +49,14 @@ class NoveltyRule(RejectionRule):
         familiar: float = 0.94,
         doubt: float = 0.7,
         fit: float = 0.4,
-        foreground: float = 0.25,
-        unknown_class: float = 0.04,
-        novelty: float = 0.8,
+        foreground: float = 0.2,
         part: float = 0.4,
     ) -> None:
         super().__init__()
         if not 0 <= false_alarms <= MOST_ALARMS:
             raise UserError(f"the false alarms an image must be from 0 to {MOST_ALARMS}, not {false_alarms}")
         self.false_alarms, self.known_thr, self.familiar = false_alarms, known_thr, familiar
-        self.doubt, self.fit, self.foreground, self.unknown_class = doubt, fit, foreground, unknown_class
-        self.novelty, self.part = novelty, part
+        self.doubt, self.fit, self.foreground, self.part = doubt, fit, foreground, part
         self.register_buffer("familiar_similarity", torch.full((2,), math.nan))
         self.register_buffer("alarm_thresholds", torch.full((MOST_ALARMS * STEPS + 1,), math.nan))
 
@@ -78,9 +69,8 @@ class NoveltyRule(RejectionRule):
             raise UserError("NoveltyRule has no thresholds in this model: run stage 4 with the rule in its config")
         return self.known_thr, threshold
 
-    def calibrate(self, images: Sequence[tuple[RoIOutputs, Tensor]], cfg: Mapping[str, Any]) -> None:
-        own = torch.cat([similarity(rois)[correct, 0] for rois, correct in images])
-        labels = torch.cat([top_class(rois)[correct] for rois, correct in images])
+    def _calibrate_familiarity(self, own: Tensor, labels: Tensor) -> None:
+        """From the similarities and the classes of the correct known detections."""
         offsets = torch.zeros(len(self.class_offsets))
         for label in labels.unique():
             values = own[labels == label]  # a class with few detections stays near the others
@@ -89,26 +79,33 @@ class NoveltyRule(RejectionRule):
         own = own - offsets[labels]
         cut, median = own.quantile(own.new_tensor([1 - self.familiar, 0.5])).tolist() if len(own) else (-1.0, -1.0)
         self.familiar_similarity.copy_(torch.tensor([cut, max((median - cut) / 3, 0.02)]))
+
+    def calibrate(self, images: Sequence[tuple[RoIOutputs, Tensor]], cfg: Mapping[str, Any]) -> None:
+        found = [(rois.similarity[ok], top_class(rois)[ok]) for rois, ok in images if rois.similarity is not None]
+        if found:
+            self._calibrate_familiarity(*map(torch.cat, zip(*found, strict=True)))
         scores = torch.cat([self.scored(rois, cfg)[1].scores for rois, _ in images] + [torch.zeros(1)])
         allowed = torch.arange(len(self.alarm_thresholds)) * len(images) // STEPS
         self.alarm_thresholds.copy_(scores.sort(descending=True).values[allowed.clamp(max=len(scores) - 1)])
 
+    def familiarity(self, rois: RoIOutputs) -> Tensor:
+        """(R,), from 0 to 1: how much each RoI looks like the training boxes of its top class."""
+        if rois.similarity is None:
+            return torch.ones_like(rois.objectness)
+        cut, width = self.familiar_similarity.tolist()
+        offsets = self.class_offsets.to(rois.similarity.device)[top_class(rois)]
+        return ((rois.similarity - offsets - cut) / width).sigmoid()
+
     def scored(self, rois: RoIOutputs, cfg: Mapping[str, Any]) -> tuple[InstanceData, InstanceData]:
         """The known and the unknown detections, before the operating point."""
         probabilities, objectness = rois.logits.softmax(1), rois.objectness.sigmoid()
-        cut, width = self.familiar_similarity.tolist()
-        to_own, to_any = similarity(rois).unbind(1)
-        to_own = to_own - self.class_offsets.to(to_own.device)[top_class(rois)]
-        like_own, like_any = (((values - cut) / width).sigmoid() for values in (to_own, to_any))
-        named = probabilities[:, : rois.num_known]
-        trust = objectness**self.fit * (1 - self.doubt * (1 - like_own))
+        named, familiarity = probabilities[:, : rois.num_known], self.familiarity(rois)
+        trust = objectness**self.fit * (1 - self.doubt * (1 - familiarity))
         known = known_detections(rois, named * trust[:, None], cfg)
 
         boxes, sure = rois.unknown_boxes, known.bboxes[known.scores >= self.known_thr]
         scores = objectness * (1 - probabilities[:, -1] + 1e-4) ** self.foreground
-        if rois.has_unknown_logit:
-            scores = scores * (probabilities[:, rois.num_known] + 1e-5) ** self.unknown_class
-        scores = scores * (1 - named.sum(1) * like_own).clamp(min=0) * (1 - self.novelty * like_any)
+        scores = scores * (1 - named.sum(1) * familiarity).clamp(min=0)
         unknown = unknown_detections(rois, (bbox_overlaps(boxes, sure) < SAME_OBJECT).all(1), scores, cfg)
         inside = bbox_overlaps(unknown.bboxes, torch.cat([sure, unknown.bboxes]), "iof") > INSIDE
         unknown.scores = unknown.scores * (1 - self.part * inside.tril(len(sure) - 1).any(1))
