@@ -13,6 +13,7 @@ for _module in (
     "evaluation.metric",
     "models.bbox_head",
     "models.detector",
+    "models.fpn",
     "models.localisation",
     "models.memory",
     "models.preprocessor",

@@ -22,7 +22,7 @@ model = dict(
         pad_size_divisor=32,
     ),
     backbone=dict(type="FoldedResNet", depth=50, frozen_stages=1, norm_eval=True, weights="resnet50.tv_in1k"),
-    neck=dict(type="FPN", in_channels=[256, 512, 1024, 2048], out_channels=256, num_outs=5),
+    neck=dict(type="DeferringFPN", in_channels=[256, 512, 1024, 2048], out_channels=256, num_outs=5),
     rpn_head=dict(
         type="UnknownAwareRPNHead",
         in_channels=256,

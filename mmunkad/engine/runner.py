@@ -19,7 +19,6 @@ from mmengine.config import Config
 from mmengine.dist import barrier, is_main_process
 from mmengine.logging import MMLogger
 from mmengine.model import is_model_wrapper
-from mmengine.utils import digit_version
 
 from mmunkad.datasets.dataset import all_test_images
 from mmunkad.datasets.mosaics import with_mosaics
@@ -33,7 +32,7 @@ from mmunkad.engine.labelling import label
 from mmunkad.engine.passes import Feeder
 from mmunkad.engine.stage import Stage
 from mmunkad.engine.stock import load_stock
-from mmunkad.engine.training import PROGRESS, in_steps, read_progress, step_count
+from mmunkad.engine.training import PROGRESS, fused, in_steps, read_progress, step_count
 from mmunkad.errors import UserError
 from mmunkad.evaluation.metric import OpenSetMetric
 from mmunkad.files import write_text
@@ -174,8 +173,7 @@ class StageRunner(AnyDeviceRunner):
         loader["sampler"].update(start=done * cfg.images_per_step)
         self._train_loop.update(max_iters=steps)
         self.param_schedulers: Any = [in_steps(scheduler, steps) for scheduler in cfg.param_scheduler]
-        if digit_version(torch.__version__) >= digit_version("2.4") and cfg.optim_wrapper.optimizer.type == "AdamW":
-            self.optim_wrapper.optimizer.setdefault("fused", True)
+        self.optim_wrapper.optimizer = fused(self.optim_wrapper.optimizer)
         super().train()
         return facts | {"seconds_training": time.monotonic() - started, "resumed_at": done}
 

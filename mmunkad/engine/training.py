@@ -12,6 +12,7 @@ from mmdet.registry import HOOKS, LOOPS
 from mmengine.dist import get_rank, is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import IterBasedTrainLoop
+from mmengine.utils import digit_version
 
 from mmunkad.engine.checkpoints import save_pth
 from mmunkad.engine.safe_loading import load_pth
@@ -37,6 +38,12 @@ def in_steps(scheduler: Mapping[str, Any], steps: int) -> dict[str, Any]:
     if "milestones" in scheduler:
         resolved["milestones"] = [step(point) for point in scheduler["milestones"]]
     return resolved
+
+
+def fused(optimizer: Mapping[str, Any]) -> dict[str, Any]:
+    """An optimiser's config, asking for PyTorch's one-pass update where there is one."""
+    has_one = optimizer["type"] in ("SGD", "AdamW") and digit_version(torch.__version__) >= digit_version("2.4")
+    return ({"fused": True} if has_one and not optimizer.get("foreach") else {}) | dict(optimizer)
 
 
 @LOOPS.register_module()

@@ -11,6 +11,7 @@ from mmdet.structures import DetDataSample, SampleList
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
+from mmunkad.models.fpn import DeferringFPN
 from mmunkad.models.outputs import RoIOutputs
 from mmunkad.models.precision import autocast, compute_dtype
 from mmunkad.models.rules import ODINRule, RejectionRule
@@ -49,20 +50,29 @@ class OpenSetFasterRCNN(TwoStageDetector):
         return isinstance(self.backbone, FrozenViT)
 
     @property
+    def _can_defer(self) -> bool:
+        return self.with_neck and isinstance(self.neck, DeferringFPN) and self.rpn_head.loss_reads_few_cells
+
+    @property
     def compute_dtype(self) -> torch.dtype:
         return compute_dtype(self.precision, self.rpn_head.tau_obj.device)
 
     def autocast(self) -> AbstractContextManager:
         return autocast(self.compute_dtype, self.rpn_head.tau_obj.device)
 
-    def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
+    def extract_feat(self, batch_inputs: Tensor, **for_neck: Any) -> tuple[Tensor, ...]:
         if self.has_frozen_trunk:
             return self.backbone(batch_inputs, self.compute_dtype)
         with self.autocast():
-            return super().extract_feat(batch_inputs.to(self.compute_dtype, memory_format=torch.channels_last))
+            x = self.backbone(batch_inputs.to(self.compute_dtype, memory_format=torch.channels_last))
+            return self.neck(x, **for_neck) if self.with_neck else x
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict[str, Any]:
         """The box head learns from the samples' stored `proposals`, never from the live RPN."""
+        if "roi_head" not in self.trains and self._can_defer:
+            x = self.extract_feat(batch_inputs, defer=True)
+            with self.autocast():
+                return self.rpn_head.loss(x, batch_data_samples, self.neck.deferrable)
         x, losses = self.extract_feat(batch_inputs), dict[str, Any]()
         with self.autocast():
             if "rpn_head" in self.trains:

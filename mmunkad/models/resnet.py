@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import torch
 from mmdet.models.backbones import ResNet
 from mmdet.registry import MODELS
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
+from mmunkad.models.derived import Derived
 from mmunkad.models.pretrained import pretrained_model
+from mmunkad.ops.winograd import convolve
 
 
 @MODELS.register_module()
@@ -18,7 +18,7 @@ class FoldedResNet(ResNet):
     def __init__(self, weights: str | None = None, **resnet: Any) -> None:
         super().__init__(**resnet)
         self.weights = weights
-        self._folded: dict[nn.Module, tuple[tuple, Tensor, Tensor]] = {}
+        self._folded = Derived()
         plain = not (self.deep_stem or self.avg_down or self.with_cp or self.dcn or self.plugins or self.conv_cfg)
         self._foldable = plain and self.norm_eval and self.norm_cfg["type"] == "BN"
 
@@ -28,23 +28,14 @@ class FoldedResNet(ResNet):
         else:
             self.load_state_dict(pretrained_model(self.weights, num_classes=0).state_dict())
 
-    def _fold(self, conv: Any, norm: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        sources = conv.weight, norm.weight, norm.bias, norm.running_mean, norm.running_var
-        constant = not any(tensor.requires_grad for tensor in sources) or not self.training
-        version = (dtype, *((tensor.data_ptr(), tensor._version) for tensor in sources))
-        if constant and conv in self._folded and self._folded[conv][0] == version:
-            return self._folded[conv][1:]
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        weight = (conv.weight * scale[:, None, None, None]).to(dtype)
-        bias = (norm.bias - norm.running_mean * scale).to(dtype)
-        if constant and not (weight.requires_grad or bias.requires_grad):
-            self._folded[conv] = version, weight, bias
-        else:
-            self._folded.pop(conv, None)
-        return weight, bias
-
     def _conv(self, x: Tensor, conv: Any, norm: Any) -> Tensor:
-        return F.conv2d(x, *self._fold(conv, norm, x.dtype), conv.stride, conv.padding, conv.dilation)
+        def fold() -> tuple[Tensor, Tensor]:
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+            return weight.to(x.dtype), bias.to(x.dtype)
+
+        sources = conv.weight, norm.weight, norm.bias, norm.running_mean, norm.running_var
+        return convolve(x, conv, self._folded(conv, sources, x.dtype, fold))
 
     def _block(self, block: Any, x: Tensor) -> Tensor:
         y = self._conv(self._conv(x, block.conv1, block.norm1).relu_(), block.conv2, block.norm2)

@@ -19,13 +19,13 @@ def scaled(boxes: Tensor, factor: float) -> Tensor:
 
 @MODELS.register_module()
 class PyramidRoIExtractor(SingleRoIExtractor):
-    """The stock extractor's result, with all levels pooled in one sparse product."""
+    """The stock extractor's result. On a CPU, all levels are pooled in one sparse product."""
 
     def forward(self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: float | None = None) -> Tensor:
         layer = self.roi_layers[0]
         rows, columns = layer.output_size
         usual = layer.aligned and layer.pool_mode == "avg" and layer.sampling_ratio == 0 and rows == columns
-        if roi_scale_factor is not None or not usual or not len(rois):
+        if roi_scale_factor is not None or not usual or not len(rois) or rois.is_cuda:
             return super().forward([maps.float() for maps in feats], rois, roi_scale_factor)
         levels = self.map_roi_levels(rois, len(feats))
         shapes = torch.tensor([maps.shape[2:] for maps in feats], device=rois.device)
@@ -33,9 +33,7 @@ class PyramidRoIExtractor(SingleRoIExtractor):
         origins = ((areas.cumsum(0) - areas) * len(feats[0]))[levels] + rois[:, 0].long() * areas[levels]
         table = torch.cat([maps.permute(0, 2, 3, 1).flatten(0, 2) for maps in feats])
         boxes = rois[:, 1:] / rois.new_tensor(self.featmap_strides)[levels, None]
-        # In fp32 on purpose: the gradient of a cell is a sum over many RoIs.
-        table = table.float() if table.requires_grad else table
-        return pool_table(table, boxes, origins, shapes[levels], rows).to(feats[0].dtype).permute(0, 3, 1, 2)
+        return pool_table(table, boxes, origins, shapes[levels], rows).permute(0, 3, 1, 2)
 
 
 @MODELS.register_module()

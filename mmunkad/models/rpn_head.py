@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -14,14 +15,20 @@ from torch.nn import functional as F
 from torchvision.ops import nms
 
 from mmunkad.models.precision import full_precision
+from mmunkad.ops.winograd import convolve
 
 
-def windows(maps: Tensor, images: Tensor, cells: Tensor) -> Tensor:
-    """The zero-padded 3 x 3 windows (n, C, 3, 3) of maps (B, C, H, W) around flat `cells` (n,) of `images` (n,)."""
+def windows(maps: Tensor, images: Tensor, cells: Tensor, conv: nn.Conv2d | None = None, reach: int = 1) -> Tensor:
+    """The zero-padded 3 x 3 windows (n, C, 3, 3) of maps (B, C, H, W) around flat `cells` (n,) of `images` (n,).
+
+    With a 3 x 3 `conv`, those of `conv(maps)`. A larger `reach` gives wider windows.
+    """
     _, channels, height, width = maps.shape
-    around = torch.arange(-1, 2, device=maps.device)
+    around = torch.arange(-reach, reach + 1, device=maps.device)
     ys, xs = (cells // width)[:, None, None] + around[:, None], (cells % width)[:, None, None] + around
     inside = (ys >= 0) & (ys < height) & (xs >= 0) & (xs < width)
+    if conv is not None:
+        return F.conv2d(windows(maps, images, cells, reach=reach + 1), conv.weight, conv.bias) * inside[:, None]
     rows = ((images[:, None, None] * height + ys) * width + xs) * inside
     table = maps.permute(0, 2, 3, 1).reshape(-1, channels)
     return (F.embedding(rows, table) * inside[..., None]).permute(0, 3, 1, 2)
@@ -59,16 +66,25 @@ class UnknownAwareRPNHead(RPNHead):
             self.rpn_reg = nn.Conv2d(self.feat_channels, outputs * 4, 1)
 
     def forward_single(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        x = self.rpn_conv(x)
         if self.tower_cfg is None:
-            x = x.relu_()
+            x = (convolve(x, self.rpn_conv) if isinstance(self.rpn_conv, nn.Conv2d) else self.rpn_conv(x)).relu_()
             return self.rpn_cls(x).float(), self.rpn_reg(x).float()
+        x = self.rpn_conv(x)
         with full_precision(x.device):  # cheap on a small map, and objectness then has no ties
             x = x.float().relu()
             return F.pixel_shuffle(self.rpn_cls(x), self.upsample), F.pixel_shuffle(self.rpn_reg(x), self.upsample)
 
-    def loss(self, x: Sequence[Tensor], batch_data_samples: SampleList) -> dict[str, Any]:
-        """Every box, known or pseudo-unknown, is one class."""
+    @property
+    def loss_reads_few_cells(self) -> bool:
+        return isinstance(self.rpn_conv, nn.Conv2d) and not (self.reg_decoded_bbox or self.loss_localisation)
+
+    def loss(
+        self, x: Sequence[Tensor], batch_data_samples: SampleList, deferred: Sequence[nn.Conv2d] = ()
+    ) -> dict[str, Any]:
+        """Every box, known or pseudo-unknown, is one class.
+
+        If `loss_reads_few_cells`, the first maps may come with convolutions that are `deferred` to those cells.
+        """
         boxes = [sample.gt_instances.bboxes for sample in batch_data_samples]
         if self.loss_localisation:
             logits, deltas = (maps.permute(0, 2, 3, 1).flatten(1) for maps in self.forward_single(x[0]))
@@ -78,20 +94,20 @@ class UnknownAwareRPNHead(RPNHead):
         objects = [InstanceData(bboxes=b, labels=b.new_zeros(len(b), dtype=torch.long)) for b in boxes]
         metas = [sample.metainfo for sample in batch_data_samples]
         ignored = [sample.get("ignored_instances") for sample in batch_data_samples]
-        if isinstance(self.rpn_conv, nn.Conv2d) and not self.reg_decoded_bbox:
-            return self._loss_at_sampled_anchors(x, objects, metas, ignored)
+        if self.loss_reads_few_cells:
+            return self._loss_at_sampled_anchors(x, deferred, objects, metas, ignored)
         return self.loss_by_feat(*self(x), objects, metas, ignored)
 
     def _loss_at_sampled_anchors(
-        self, x: Sequence[Tensor], objects: list[InstanceData], metas: list[dict], ignored: list
+        self, x: Sequence[Tensor], deferred: Sequence[nn.Conv2d], objects: list, metas: list[dict], ignored: list
     ) -> dict[str, Tensor]:
         """The stock loss. It reads only the few anchors that the sampler chose, so the head runs only there."""
         anchors = self.get_anchors([maps.shape[2:] for maps in x], metas, device=x[0].device)
         *levels, count = self.get_targets(*anchors, objects, metas, ignored)
         picked = []
-        for maps, *targets in zip(x, *levels, strict=True):
+        for maps, conv, *targets in zip_longest(x, deferred, *levels):
             images, index = targets[1].nonzero(as_tuple=True)
-            around = windows(maps, images, index // self.num_base_priors)
+            around = windows(maps, images, index // self.num_base_priors, conv)
             picked.append((around, index % self.num_base_priors, *(target[images, index] for target in targets)))
         around, prior, labels, weights, box_targets, box_weights = map(torch.cat, zip(*picked, strict=True))
         hidden = F.conv2d(around, self.rpn_conv.weight, self.rpn_conv.bias).relu()

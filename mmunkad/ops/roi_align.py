@@ -5,6 +5,8 @@ one factor for the row and one for the column. Both functions equal `torchvision
 sampling_ratio=0)`. Boxes are (x1, y1, x2, y2) in cells of the feature map.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -53,6 +55,28 @@ def pool_small_maps(maps: Tensor, boxes: Tensor, bins: int) -> Tensor:
     return pooled.view(batch, count, bins, bins, channels)
 
 
+def weighted_sums(table: Tensor, rows: Tensor, sizes: Tensor, weights: Tensor) -> Tensor:
+    """The weighted `rows` of `table`, summed in runs of `sizes`. The sums are taken in fp32, also for bf16."""
+    return F.embedding_bag(rows, table, sizes.cumsum(0) - sizes, mode="sum", per_sample_weights=weights)
+
+
+class SparseProduct(torch.autograd.Function):
+    """`weighted_sums`, with the transposed product as its gradient. PyTorch's own would add up in bf16."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor, sizes: Tensor, weights: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, sizes, weights)
+        ctx.length = len(table)
+        return weighted_sums(table.detach(), rows, sizes, weights)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None, None]:
+        rows, sizes, weights = ctx.saved_tensors
+        order, counts = rows.int().argsort(stable=True), rows.bincount(minlength=ctx.length)
+        sums = torch.repeat_interleave(sizes)[order]
+        return weighted_sums(grads[0].contiguous(), sums, counts, weights[order]), None, None, None
+
+
 def pool_table(table: Tensor, boxes: Tensor, origins: Tensor, shapes: Tensor, bins: int) -> Tensor:
     """Pool boxes (R, 4) into (R, bins, bins, C) from any number of large maps, by one sparse product.
 
@@ -78,5 +102,5 @@ def pool_table(table: Tensor, boxes: Tensor, origins: Tensor, shapes: Tensor, bi
         cells[slots] = (corners.view(-1, bins * bins)[chosen, :, None] + reach[:, None]).flatten()
         weights[slots] = (rows[chosen, :, None, :h, None] * columns[chosen, None, :, None, :w]).flatten()
     cells.clamp_(max=len(table) - 1)  # a tap past the edge has weight 0
-    pooled = F.embedding_bag(cells, table, offsets, mode="sum", per_sample_weights=weights.to(table.dtype))
+    pooled = SparseProduct.apply(table, cells, sizes, weights.to(table.dtype))
     return pooled.view(len(boxes), bins, bins, -1)

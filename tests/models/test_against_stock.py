@@ -7,11 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mmdet.models.backbones import ResNet
 from mmdet.models.roi_heads import StandardRoIHead
+from mmdet.models.roi_heads.bbox_heads import Shared2FCBBoxHead
 from mmdet.models.task_modules import MaxIoUAssigner, RandomSampler
 from mmdet.structures import DetDataSample
+from mmengine.registry import OPTIMIZERS
 from mmengine.structures import InstanceData
 from support import build_model, stock_model
 
+from mmunkad.engine.training import fused
+from mmunkad.models.bbox_head import UnknownAwareBBoxHead
 from mmunkad.models.resnet import FoldedResNet
 from mmunkad.models.sampling import sample_rois
 from mmunkad.models.trunk import AttentionByHead, FrozenViT
@@ -19,7 +23,7 @@ from mmunkad.models.trunk import AttentionByHead, FrozenViT
 VIT = "vit_small_patch14_reg4_dinov2.lvd142m"
 
 
-def samples(boxes_per_image, shape=(96, 128)):
+def samples(boxes_per_image, shape):
     batch = []
     for boxes in boxes_per_image:
         sample = DetDataSample(metainfo=dict(img_shape=shape, pad_shape=shape, ori_shape=shape, scale_factor=(1, 1)))
@@ -41,7 +45,7 @@ def assert_same_gradients(ours, stock):
 def test_folded_resnet(depth):
     torch.manual_seed(0)
     stock, ours = ResNet(depth, frozen_stages=1), FoldedResNet(depth=depth, frozen_stages=1)
-    images = torch.randn(1, 3, 64, 48)
+    images = torch.randn(1, 3, 144, 120)
     with torch.no_grad():
         ours.eval()
         ours(images)  # what it folded now must not outlive these weights
@@ -70,7 +74,7 @@ def twins():
 
 def test_rpn_loss(twins):
     ours, stock = twins
-    images, batch = torch.randn(2, 3, 96, 128), samples([[[0, 0, 40, 30], [30, 20, 128, 96]], []])
+    images, batch = torch.randn(2, 3, 128, 160), samples([[[0, 0, 40, 30], [30, 20, 160, 128]], []], (128, 160))
     ours.trains, losses = ("backbone", "neck", "rpn_head"), []
     for model, loss in ((ours, ours.loss), (stock, lambda x, b: stock.rpn_head.loss(stock.extract_feat(x), b))):
         model.train().zero_grad()
@@ -83,10 +87,10 @@ def test_rpn_loss(twins):
 
 
 def test_detections(twins):
-    images, results = torch.randn(1, 3, 96, 128), []
+    images, results = torch.randn(1, 3, 128, 160), []
     twins[0].roi_head.test_cfg.rule = "none"
     for model in twins:
-        sample = samples([[]])[0]
+        sample = samples([[]], (128, 160))[0]
         del sample.proposals
         with torch.no_grad():
             results.append(model.eval().predict(images, [sample])[0].pred_instances[:20])
@@ -163,3 +167,27 @@ def test_the_sample_has_the_stock_counts_and_matches(seed, sizes):
         expected = assigner.assign(InstanceData(priors=rois[own, 1:]), truth).gt_inds
         assert matched[own].tolist() == torch.where(expected > 0, expected - 1 + earlier, -1).tolist()
         assert len(set(map(tuple, rois[own].tolist()))) == own.sum()
+
+
+def test_the_box_head_follows_its_weights_through_training_and_loading():
+    torch.manual_seed(0)
+    sizes = dict(in_channels=4, fc_out_channels=8, roi_feat_size=3, num_classes=2)
+    ours, stock, x = (
+        UnknownAwareBBoxHead(unknown_logit=False, **sizes),
+        Shared2FCBBoxHead(**sizes),
+        torch.randn(5, 4, 3, 3),
+    )
+
+    def assert_same_answers():
+        with torch.no_grad():
+            torch.testing.assert_close(ours.eval()(x), stock(x))
+
+    with torch.no_grad():
+        ours.eval()(x)
+    ours.load_state_dict(stock.state_dict())
+    assert_same_answers()
+    for head in (ours, stock):
+        head.train()(x)[0].square().sum().backward()
+        OPTIMIZERS.build(fused(dict(type="SGD", lr=0.1, params=list(head.parameters())))).step()
+    assert_same_gradients(ours, stock)
+    assert_same_answers()

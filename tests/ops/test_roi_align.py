@@ -8,7 +8,7 @@ from torchvision.ops import nms, roi_align
 
 from mmunkad.models.roi_extractors import PyramidRoIExtractor
 from mmunkad.ops.lite import StandIn
-from mmunkad.ops.roi_align import pool_small_maps
+from mmunkad.ops.roi_align import pool_small_maps, pool_table
 
 
 def random_boxes(count, size):
@@ -56,3 +56,10 @@ def test_mmcv_ops_work_on_either_stack():
 def test_a_missing_op_is_named():
     with pytest.raises(NotImplementedError, match="deform_conv_forward"):
         StandIn("stand-in").deform_conv_forward()
+
+
+def test_in_bf16_the_gradient_of_a_cell_in_many_rois_is_not_rounded_away():
+    table = torch.ones(4, 16, dtype=torch.bfloat16, requires_grad=True)
+    boxes, origins = torch.tensor([[0.0, 0, 2, 2]]).repeat(4096, 1), torch.zeros(4096, dtype=torch.long)
+    pool_table(table, boxes, origins, torch.full((4096, 2), 2), 1).sum().backward()
+    assert (table.grad == 1024).all()  # a running sum in bf16 would stop at 64

@@ -1,0 +1,25 @@
+"""Weights that are computed from a module's own, such as a cast or a folded copy."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+class Derived:
+    """Keeps each result for as long as its sources neither change nor need a gradient."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, tuple[list, Any]] = {}
+
+    def __call__(self, key: Hashable, sources: Sequence[Tensor], dtype: torch.dtype, compute: Callable[[], T]) -> T:
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in sources):
+            self._kept.pop(key, None)  # a fused optimiser changes weights without counting a version
+            return compute()
+        version = [dtype, torch.is_inference_mode_enabled(), *((x.data_ptr(), x._version) for x in sources)]
+        if key not in self._kept or self._kept[key][0] != version:
+            self._kept[key] = version, compute()
+        return self._kept[key][1]
