@@ -1,9 +1,10 @@
 """Time mmunkad on real images: beside its peers, and against its own bare network.
 
-peers    the `unkad` model beside stock MMDetection and torchvision, interleaved, each in its own process
-rules    what a rejection rule adds to `unkad`'s inference
-detect   `mmunkad detect` on a folder, beside the bare network
-epoch    where the time of cached training goes
+peers      the `unkad` model beside stock MMDetection and torchvision, interleaved, each in its own process
+rules      what a rejection rule adds to `unkad`'s inference
+detect     `mmunkad detect` on a folder, beside the bare network
+epoch      how much of a cached training epoch is spent in the model
+precision  what bf16 does to the figures of the shipped `unkad_plus`
 """
 
 import argparse
@@ -16,18 +17,22 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 import mmunkad
 from mmunkad.cli.main import main as mmunkad_main
 from mmunkad.cli.stage import add_run_options, build_runner
 from mmunkad.datasets.benchmark import benchmark_set
 from mmunkad.datasets.records import ImageRecord
+from mmunkad.datasets.task import load_task
 
 TASKS = ("inference", "step 1", "step 2")
+AVX2_ONLY = {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
 
 
 def spread(seconds: Sequence[float]) -> str:
@@ -40,7 +45,7 @@ def peers(args: argparse.Namespace, images: Sequence[ImageRecord]) -> None:
     entries += [("MMDetection, compiled MMCV", args.compiled_python, plain)] if args.compiled_python else []
     entries += [] if args.no_bf16 else [("MMDetection", here, "bf16"), ("torchvision", here, "bf16")]
     entries += [("MMDetection", here, "amp")] if torch.cuda.is_available() else []
-    env = os.environ | ({"ONEDNN_MAX_CPU_ISA": "AVX2"} if args.no_bf16 else {})
+    env = os.environ | (AVX2_ONLY if args.no_bf16 else {})
     script, workers = Path(__file__).with_name("benchmark_models.py"), dict[str, Any]()
     with tempfile.TemporaryFile("w+") as log:
         for name, python, mode in entries:
@@ -57,14 +62,15 @@ def peers(args: argparse.Namespace, images: Sequence[ImageRecord]) -> None:
             answer(worker)
         seconds = defaultdict(list)
         for task in TASKS:
-            for record in [images[0], *images]:  # the first is a warm-up
+            for record in tqdm([images[0], *images], task):  # the first is a warm-up
                 for title, worker in workers.items():
                     job = {"task": task, "image": str(record.path), "boxes": record.boxes.tolist()}
+                    job["batch"] = 1 if task == "inference" else args.batch
                     print(json.dumps(job), file=worker.stdin, flush=True)
                     seconds[title, task].append(float(answer(worker)))
         for worker in workers.values():
             worker.communicate()
-    print("\nSeconds an image: median (range), and the median of the ratio to mmunkad on the same image")
+    print("\nSeconds a batch: median (range), and the median of the ratio to mmunkad on the same image")
     print(f"| | {' | '.join(TASKS)} |\n|---|---|---|---|")
     for title in workers:
         cells = []
@@ -118,35 +124,49 @@ def detect(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
     print(f"the bare network: {len(paths) / sum(network):.2f}; detect has {sum(network) / whole:.1%} of its speed")
 
 
-def epoch(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
+def run_options(args: argparse.Namespace, work_dir: str, *settings: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     add_run_options(parser)
+    return parser.parse_args(
+        ["--voc-coco", args.voc_coco, "--work-dir", work_dir, "--cfg-options", "log_level=WARNING", *settings]
+    )
+
+
+def epoch(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
     with tempfile.TemporaryDirectory() as work_dir:
-        options = ["--voc-coco", args.voc_coco, "--work-dir", work_dir, "--cfg-options", "log_level=WARNING"]
         for stage in (1, 2):
-            runner = build_runner(f"stage{stage}_unkad_plus", parser.parse_args([*options, "stage.max_iters=200"]))
-            model, steps, targets = runner.detector, list[float](), list[float]()
+            runner = build_runner(f"stage{stage}_unkad_plus", run_options(args, work_dir, "stage.epochs=1"))
+            model, steps, stacking = runner.detector, list[float](), list[float]()
             model.train_step = timed(model.train_step, steps)
-            for owner, method in (
-                (model.rpn_head.loss_localisation, "targets"),
-                (model.roi_head.bbox_assigner, "assign"),
-                (model.roi_head.bbox_sampler, "sample"),
-            ):
-                setattr(owner, method, timed(getattr(owner, method), targets))
+            model.data_preprocessor.forward = timed(model.data_preprocessor.forward, stacking)
             runner.train()
             whole = runner.stage.finished()[1].facts["seconds_training"]
-            print(f"\nstep {stage}: {1000 * whole / len(steps):.0f} ms a batch, {sum(steps) / whole:.1%} in the model")
-            print(f"per-image target assignment, which is a part of the model's share: {sum(targets) / whole:.1%}")
+            share = (sum(steps) - sum(stacking[: len(steps)])) / whole
+            print(f"\nstep {stage}: {len(steps)} batches in {whole:.1f} s, {share:.1%} in forward, backward and update")
+
+
+def precision(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
+    task = load_task(args.voc_coco)
+    closed = replace(task.tests["closed"], images=task.tests["closed"].images[:1000])
+    task = replace(task, tests={"closed": closed, "wr1": task.tests["wr1"]})
+    for name in ("auto", "fp32"):
+        with tempfile.TemporaryDirectory() as work_dir:
+            options = run_options(args, work_dir, f"model.precision={name}")
+            runner = build_runner("stage4_unkad_plus", options, task, load_from=mmunkad.checkpoint_path("unkad_plus"))
+            figures = runner.test()
+        mean_ap, f1 = figures["open_set/closed/mAP"], figures["open_set/wr1/U_F1"]
+        print(f"\n{runner.detector.compute_dtype}: mAP {mean_ap:.2f} on 1,000 images of VOC07 test, WR1 U-F1 {f1:.2f}")
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (peers, rules, detect, epoch)}
+    parts = {part.__name__: part for part in (peers, rules, detect, epoch, precision)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--voc-coco", required=True, metavar="DIR")
     parser.add_argument("--images", type=int, default=5, help="timed images, from the end of VOC07 test")
+    parser.add_argument("--batch", type=int, default=2, help="images in a training step (default: the recipe's)")
     parser.add_argument("--compiled-python", help="the interpreter of an environment with compiled MMCV and mmunkad")
-    parser.add_argument("--no-bf16", action="store_true", help="hold oneDNN to AVX2, as on a CPU without bf16")
+    parser.add_argument("--no-bf16", action="store_true", help="hold PyTorch to AVX2, as on a CPU without bf16")
     parser.add_argument("--unkad-run", default="work_dirs/unkad", help="a finished run of `unkad`, for `rules`")
     args = parser.parse_args()
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")

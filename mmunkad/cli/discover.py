@@ -1,10 +1,9 @@
 """`mmunkad discover`: the objects that a data set's labels missed."""
 
 import argparse
-import json
 from pathlib import Path
 
-from mmunkad.apis.zoo import DEFAULT_RECIPE, read_record
+from mmunkad.apis.zoo import DEFAULT_RECIPE
 from mmunkad.cli.options import add_model_options, import_custom
 from mmunkad.datasets.classes import hide_unknown
 from mmunkad.datasets.task import load_image_set, parse_known
@@ -36,10 +35,10 @@ def run(args: argparse.Namespace) -> None:
     from mmunkad.engine.passes import Feeder
     from mmunkad.visualization.gallery import write_gallery
 
-    if json.loads(read_record(args.model).config)["recipe"]["method"] != "UNKAD+":
-        raise UserError(f"{args.model}: discover needs a model of the unkad_plus recipe")
     init_default_scope("mmdet")
     detector = OpenSetDetector(args.model, None, args.false_alarms, args.device, "fp32" if args.fp32 else "auto")
+    if detector.cfg.recipe.method != "UNKAD+":
+        raise UserError(f"{args.model}: discover needs a model of the unkad_plus recipe")
     found = discover(Feeder(detector.model, detector.cfg), list(detector.known), images)
     found.write_coco(out / RESULTS)
     write_gallery(found, out / "gallery.html")

@@ -58,6 +58,8 @@ class ResumableLoop(IterBasedTrainLoop):
             seed = np.random.SeedSequence([self.runner.seed, get_rank(), self._iter]).generate_state(1)[0]
             np.random.seed(seed)
             torch.default_generator.manual_seed(int(seed))
+            if torch.cuda.is_initialized():
+                torch.cuda.manual_seed(int(seed))
             self.run_iter(next(self.dataloader_iterator))
         self.runner.call_hook("after_train_epoch")
         self.runner.call_hook("after_train")

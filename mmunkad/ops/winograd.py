@@ -92,4 +92,4 @@ def convolve(x: Tensor, conv: nn.Conv2d, folded: tuple[Tensor, Tensor] | None = 
     if pays and bias is not None and geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1):
         with torch.autocast("cpu", enabled=False):
             return Winograd.apply(x, weight, bias)
-    return F.conv2d(x, weight, bias, *geometry[1:])
+    return F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)

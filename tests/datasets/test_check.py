@@ -65,7 +65,8 @@ def test_the_formats_agree(tmp_path_factory, objects):
         image_set, _ = checked(path)
         assert image_set.known == image_set.classes
         assert [image_set.classes[label] for label in image_set.images[0].labels] == [box[0] for box in objects]
-        assert np.allclose(image_set.images[0].boxes, [box[1:] for box in objects], atol=0.006)
+        tolerance = 0.006 if path.suffix == ".yaml" else 1e-3  # YOLO's boxes are rounded to 0.01 pixel
+        assert np.allclose(image_set.images[0].boxes, [box[1:] for box in objects], atol=tolerance)
 
 
 def rotated(path, orientation):

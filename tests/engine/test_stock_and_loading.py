@@ -1,6 +1,8 @@
+import ctypes
 import json
 import os
 import shutil
+import sys
 from dataclasses import replace
 
 import pytest
@@ -87,3 +89,11 @@ def test_half_a_checkpoint_and_a_later_format_are_named(trained, tmp_path):
     torch.save(content, path)
     with pytest.raises(UserError, match="upgrade mmunkad"):
         load_model(path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="OpenMP is found through the process's own symbols")
+def test_training_gets_all_its_threads_whatever_opencv_asked_for(tmp_path, data):
+    openmp = ctypes.CDLL(None)
+    openmp.omp_set_dynamic(1)
+    runner("stage1_unkad", tmp_path, data)
+    assert openmp.omp_get_dynamic() == 0
