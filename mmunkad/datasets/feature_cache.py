@@ -1,9 +1,10 @@
-"""A frozen trunk's features on disk, one memory-mapped file an image.
+"""A frozen trunk's features on disk, one file an image.
 
 A file is named for the content of its image, in a folder named for the trunk and all that comes before it. So a
 changed image, trunk or size is never served, and runs that write the same file at once write the same thing.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +22,19 @@ def write_features(path: Path, features: Tensor) -> None:
         np.save(file, stored.cpu().numpy())
 
 
-def read_features(path: Path) -> Tensor:
+def read_features(paths: Sequence[Path]) -> Tensor:
+    """A batch (B, H, W, C), from files of one folder. They have one layout, so each is read straight into its place."""
+    path = paths[0]
     try:
-        stored = torch.from_numpy(np.load(path, mmap_mode="c"))
+        first = np.load(path, mmap_mode="r")
+        batch = np.empty((len(paths), *first.shape), first.dtype)
+        for path, place in zip(paths, batch, strict=True):
+            with path.open("rb") as file:
+                file.seek(first.offset)
+                if file.readinto(place) != place.nbytes:
+                    raise EOFError
     except (OSError, ValueError, EOFError) as error:
         path.unlink(missing_ok=True)
         raise UserError(f"{path}: this cache file was lost or damaged; run the same command again") from error
+    stored = torch.from_numpy(batch)
     return stored.view(torch.bfloat16) if stored.dtype == torch.int16 else stored

@@ -7,6 +7,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,10 @@ class StoredBoxes:
         self.folder, self.with_proposals = folder, with_proposals
         self.pseudo_labels = read_pseudo_labels(folder / PSEUDO_LABELS, images)
 
+    @cached_property
+    def _all_proposals(self) -> np.ndarray:
+        return np.asarray(np.load(self.folder / PROPOSALS, mmap_mode="r"))
+
     def proposals(self, index: int) -> np.ndarray:
-        rows = np.load(self.folder / PROPOSALS, mmap_mode="r")[index]
-        return np.array(rows[~np.isnan(rows[:, 4])])
+        rows = self._all_proposals[index]
+        return rows[~np.isnan(rows[:, 4])]

@@ -1,6 +1,5 @@
 """The ends of the data pipeline: reading an image or its cached features, and packing the result."""
 
-from pathlib import Path
 from typing import Any
 
 import mmcv
@@ -11,7 +10,6 @@ from mmdet.datasets.transforms import PackDetInputs
 from mmdet.registry import TRANSFORMS
 from mmengine.structures import InstanceData
 
-from mmunkad.datasets.feature_cache import read_features
 from mmunkad.datasets.images import read_image
 from mmunkad.errors import UserError
 
@@ -33,7 +31,7 @@ class LoadImage(BaseTransform):
 
 @TRANSFORMS.register_module()
 class LoadFeatures(BaseTransform):
-    """Stands in for reading an image and resizing it to `size` x `size`: gives the trunk's cached features."""
+    """Stands in for reading an image and resizing it to `size` x `size`: the preprocessor reads the cached features."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -43,7 +41,6 @@ class LoadFeatures(BaseTransform):
         if "gt_bboxes" in results:
             results["gt_bboxes"] = results["gt_bboxes"] * np.array([across, down] * 2, np.float32)
         return results | {
-            "features": read_features(Path(results["features_path"])),
             "img_shape": (self.size, self.size),
             "pad_shape": (self.size, self.size),
             "ori_shape": (results["height"], results["width"]),
@@ -62,15 +59,15 @@ def moved_boxes(boxes: np.ndarray, homography: np.ndarray, shape: tuple[int, int
 
 @TRANSFORMS.register_module()
 class PackOpenSetInputs(PackDetInputs):
-    """`PackDetInputs`, plus cached features, and stored proposals moved as the image was.
+    """`PackDetInputs`, plus the cached features' file, and stored proposals moved as the image was.
 
     MMDetection's geometric transforms record themselves in `homography_matrix`, so proposals follow any of them.
     """
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         packed = super().transform(results)
-        if "features" in results:
-            packed["features"] = results["features"]
+        if "features_path" in results:
+            packed["features"] = results["features_path"]
             packed["data_samples"].set_metainfo({"pad_shape": results["pad_shape"]})
         if "stored_proposals" in results:
             homography = results.get("homography_matrix", np.eye(3))

@@ -1,10 +1,11 @@
-"""The data preprocessor: MMDetection's for images, and a plain stack for cached features."""
+"""The data preprocessor: MMDetection's for images, and a reader of cached features."""
 
 from typing import Any
 
-import torch
 from mmdet.models.data_preprocessors import DetDataPreprocessor
 from mmdet.registry import MODELS
+
+from mmunkad.datasets.feature_cache import read_features
 
 
 @MODELS.register_module()
@@ -12,6 +13,5 @@ class OpenSetPreprocessor(DetDataPreprocessor):
     def forward(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
         if "features" not in data:
             return super().forward(data, training)
-        if self.device.type != "cpu":
-            data = self.cast_data(data)
-        return {"inputs": torch.stack(data["features"]).permute(0, 3, 1, 2), "data_samples": data["data_samples"]}
+        batch = {"inputs": read_features(data["features"]).permute(0, 3, 1, 2), "data_samples": data["data_samples"]}
+        return batch if self.device.type == "cpu" else self.cast_data(batch)

@@ -14,6 +14,7 @@ from mmengine.registry import init_default_scope
 from PIL import Image
 from support import FP32, runner
 
+from mmunkad.datasets.feature_cache import read_features, write_features
 from mmunkad.datasets.sampler import ResumableSampler
 from mmunkad.engine.training import in_steps, step_count
 from mmunkad.errors import UserError
@@ -108,3 +109,16 @@ def test_free_disk_is_checked_first(feeder_and_images, monkeypatch, tmp_path):
     with pytest.raises(UserError, match=r"need .* GB"):
         feeder.fill_cache(images)
     assert not list((tmp_path / "cache").rglob("*.npy"))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("damaged", [0, 2])
+def test_features_come_back_as_written_and_a_cut_file_is_named_and_dropped(tmp_path, dtype, damaged):
+    features, paths = torch.randn(3, 4, 5, 6).to(dtype), [tmp_path / f"{name}.npy" for name in "abc"]
+    for path, own in zip(paths, features, strict=True):
+        write_features(path, own)
+    assert torch.equal(read_features(paths), features)
+    paths[damaged].write_bytes(paths[damaged].read_bytes()[:-2])
+    with pytest.raises(UserError, match=paths[damaged].name):
+        read_features(paths)
+    assert [path.exists() for path in paths] == [index != damaged for index in range(3)]
