@@ -27,7 +27,6 @@ SWITCHES = {  # the first stage that gets the switch, and the switch
     "parts": (4, [f"{RULE}part=0"]),
     "labels by the detector": (3, ["stage.labelling.by_detector=None"]),
     "steps 3 and 4": (3, ["stage.max_iters=0", "stage.labelling.by_detector=None"]),
-    "scene": (2, [f"{HEAD}bbox_roi_extractor.scene=False", f"{HEAD}bbox_head.in_channels=2688"]),
     "nothing, with another seed": (1, ["randomness.seed=1"]),
     "difficult boxes": (1, ["train_dataloader.dataset.learn_difficult=False"]),
     "mosaics": (1, ["mosaics.share=0"]),

@@ -16,8 +16,6 @@ model = dict(
         loss_localisation=dict(type="LocalisationLoss", background=0.05),
     ),
     roi_head=dict(
-        bbox_roi_extractor=dict(scene=True),
-        bbox_head=dict(in_channels=64 * 6 * 6 + 2 * 384),
         second_look=True,
         memory=dict(type="ClassMemory", channels=384, size=8000, neighbours=5),
         rules=dict(_delete_=True, none=dict(type="RejectionRule"), novelty=dict(type="NoveltyRule", false_alarms=0.5)),

@@ -40,8 +40,6 @@ class PyramidRoIExtractor(SingleRoIExtractor):
 class TrunkRoIExtractor(nn.Module):
     """One vector a RoI: a `bins` x `bins` grid of projected features over the box and its surroundings, for where the
     object is, then the mean of the trunk's last `mean_channels` channels over the box's `core`, for what it is.
-
-    With `scene`, the mean over the whole image follows.
     """
 
     num_inputs = 1
@@ -55,11 +53,9 @@ class TrunkRoIExtractor(nn.Module):
         bins: int,
         context: float,
         core: float,
-        scene: bool = False,
     ) -> None:
         super().__init__()
         self.project = nn.Linear(in_channels, width)
-        self.scene = scene
         self.mean_channels, self.stride, self.bins, self.context, self.core = mean_channels, stride, bins, context, core
 
     def looks(self, feats: Sequence[Tensor], boxes: Tensor) -> Tensor:
@@ -75,7 +71,4 @@ class TrunkRoIExtractor(nn.Module):
         grid = pool_small_maps(self.project(maps), scaled(boxes, self.context), self.bins)
         mean = pool_small_maps(maps[..., -self.mean_channels :], scaled(boxes, self.core), 1)
         real = torch.arange(boxes.shape[1], device=rois.device) < counts[:, None]
-        parts = [grid.flatten(2), mean.flatten(2)]
-        if self.scene:
-            parts.append(maps[..., -self.mean_channels :].mean((1, 2))[:, None].expand_as(parts[1]))
-        return torch.cat(parts, 2)[real]
+        return torch.cat([grid.flatten(2), mean.flatten(2)], 2)[real]
