@@ -53,19 +53,19 @@ Models:
   - Task: Open-Set Object Detection
     Dataset: VOC07 test (4952 images)
     Metrics:
-      mAP: 81.68
+      mAP: 81.69
   - Task: Open-Set Object Detection
     Dataset: WR1 (the first 339 of VOC07 test + 339 wild of COCO val2017)
     Metrics:
-      mAP: 84.65
-      U_F1: 44.12
-      U_AP: 33.99
+      mAP: 85.23
+      U_F1: 46.77
+      U_AP: 36.78
   - Task: Open-Set Object Detection
     Dataset: COCO val2017 (1799 images)
     Metrics:
-      mAP: 52.52
-      U_F1: 24.58
-      U_AP: 13.92
+      mAP: 52.85
+      U_F1: 24.85
+      U_AP: 14.46
   In Collection: UNKAD
   Metadata:
     Training Data: VOC 2007
