@@ -27,6 +27,7 @@ def run(args: argparse.Namespace) -> None:
     from mmunkad.apis.inferencer import OpenSetDetector
     from mmunkad.engine.passes import Feeder
     from mmunkad.engine.rule_outputs import run_detections
+    from mmunkad.engine.stage import data_key
     from mmunkad.visualization.report import write_comparison
 
     records = [read_record(model) for model in args.runs]
@@ -37,8 +38,8 @@ def run(args: argparse.Namespace) -> None:
     for model, record in zip(args.runs, records, strict=True):
         if record.known != list(task.train.known):
             raise UserError(f"{model}: knows {', '.join(record.known)}, but the data has {', '.join(task.train.known)}")
-        if record.data_key != records[0].data_key and data["path"]:
-            print(f"warning: {model} and {args.runs[0]} had other training data; see that neither saw the test images")
+        if data["path"] and record.data_key != data_key(task, json.loads(record.config)):
+            print(f"warning: {model} was not trained on this data's train split; see that it never saw the test images")
     names = [record.recipe for record in records]
     if len(set(names)) < len(names):
         names = [Path(model).name for model in args.runs]

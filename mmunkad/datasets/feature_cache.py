@@ -4,7 +4,10 @@ A file is named for the content of its image, in a folder named for the trunk an
 changed image, trunk or size is never served, and runs that write the same file at once write the same thing.
 """
 
-from collections.abc import Sequence
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +16,8 @@ from torch import Tensor
 
 from mmunkad.errors import UserError
 from mmunkad.files import atomic_path
+
+AHEAD = 16  # images
 
 
 def write_features(path: Path, features: Tensor) -> None:
@@ -38,3 +43,16 @@ def read_features(paths: Sequence[Path]) -> Tensor:
         raise UserError(f"{path}: this cache file was lost or damaged; run the same command again") from error
     stored = torch.from_numpy(batch)
     return stored.view(torch.bfloat16) if stored.dtype == torch.int16 else stored
+
+
+def reading_ahead(indices: Iterable[int], paths: Sequence[Path] | None) -> Iterator[int]:
+    """Yield `indices`, and ask the system for each one's file a little before, so that the disk works meanwhile."""
+    waiting = deque[int]()
+    for index in indices:
+        if paths is not None and hasattr(os, "posix_fadvise"):
+            with suppress(OSError), paths[index].open("rb", buffering=0) as file:  # reading will name a lost file
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+        waiting.append(index)
+        if len(waiting) > AHEAD:
+            yield waiting.popleft()
+    yield from waiting

@@ -8,6 +8,8 @@ from mmdet.registry import DATA_SAMPLERS
 from mmengine.dist import get_dist_info
 from torch.utils.data import Sampler
 
+from mmunkad.datasets.feature_cache import reading_ahead
+
 
 @DATA_SAMPLERS.register_module()
 class ResumableSampler(Sampler):
@@ -15,12 +17,14 @@ class ResumableSampler(Sampler):
 
     def __init__(self, dataset: Sized, seed: int, start: int = 0) -> None:
         self.size, self.seed, self.start = len(dataset), seed, start
+        self.features = getattr(dataset, "features", None)
 
     def __iter__(self) -> Iterator[int]:
         first, done = divmod(self.start, self.size)
         epochs = (np.random.default_rng([self.seed, e]).permutation(self.size).tolist() for e in itertools.count(first))
         rank, processes = get_dist_info()
-        return itertools.islice(itertools.chain.from_iterable(epochs), done + rank, None, processes)
+        own = itertools.islice(itertools.chain.from_iterable(epochs), done + rank, None, processes)
+        return reading_ahead(own, self.features)
 
     def __len__(self) -> int:
         return self.size

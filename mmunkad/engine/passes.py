@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from mmunkad.datasets.dataset import OpenSetDataset
 from mmunkad.datasets.digests import digest, file_digests
-from mmunkad.datasets.feature_cache import write_features
+from mmunkad.datasets.feature_cache import reading_ahead, write_features
 from mmunkad.datasets.records import ImageSet
 from mmunkad.errors import UserError
 from mmunkad.files import cache_root
@@ -78,7 +78,8 @@ class Feeder:
         """This process's share of the images: the index, the network's input as a batch of one, and the sample."""
         own = own_share(range(len(dataset)) if indices is None else indices)
         workers = self.workers(dataset, self.cfg.test_dataloader)
-        loader: DataLoader = DataLoader(dataset, sampler=own, collate_fn=pseudo_collate, num_workers=workers)
+        order = reading_ahead(own, dataset.features)
+        loader: DataLoader = DataLoader(dataset, sampler=order, collate_fn=pseudo_collate, num_workers=workers)
         self.model.eval()
         for index, data in zip(own, progress_bar(loader, title, len(own)), strict=True):
             batch = self.model.data_preprocessor(data)

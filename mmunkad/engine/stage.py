@@ -12,6 +12,7 @@ import copy
 import json
 import shlex
 import time
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -69,7 +70,7 @@ class Stage:
 
     @cached_property
     def data_key(self) -> str:
-        return digest(image_set_digest(self.task.train), self.cfg.mosaics)
+        return data_key(self.task, self.cfg)
 
     @cached_property
     def parent(self) -> Record | None:
@@ -167,6 +168,11 @@ class Stage:
             self.folder.rename(replaced)
         self.partial.rename(self.folder)
         return replaced
+
+
+def data_key(task: Task, config: Mapping[str, Any]) -> str:
+    """Identifies what a model with this config learns from."""
+    return digest(image_set_digest(task.train), config.get("mosaics"))
 
 
 def trunk_of(config: dict[str, Any]) -> str:

@@ -34,6 +34,17 @@ def test_compare_gives_the_nine_rows_agrees_with_testing_and_resumes(recipes, tr
     assert len(calls) == 9 and json.loads((tmp_path / "tables.json").read_text())["tables"] == tables
 
 
+def test_compare_warns_only_of_a_model_with_other_training_data(trained, data, tmp_path, capsys):
+    command = ["compare", str(trained("unkad_plus")), str(trained("unkad_dinov2")), "--out", str(tmp_path / "out")]
+    main(command)
+    assert "warning" not in capsys.readouterr().out
+    other = shutil.copytree(data, tmp_path / "shapes")
+    coco = json.loads((other / "train.json").read_text())
+    (other / "train.json").write_text(json.dumps(coco | {"annotations": coco["annotations"][::2]}))
+    main([*command, "--data", str(other)])
+    assert capsys.readouterr().out.count("was not trained on this data") == 2
+
+
 def test_a_users_own_rule(trained, data, tmp_path):
     """The example in docs/method.md."""
     from mmdet.registry import MODELS

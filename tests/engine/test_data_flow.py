@@ -2,6 +2,7 @@ import itertools
 import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +15,7 @@ from mmengine.registry import init_default_scope
 from PIL import Image
 from support import FP32, runner
 
-from mmunkad.datasets.feature_cache import read_features, write_features
+from mmunkad.datasets.feature_cache import read_features, reading_ahead, write_features
 from mmunkad.datasets.sampler import ResumableSampler
 from mmunkad.engine.training import in_steps, step_count
 from mmunkad.errors import UserError
@@ -122,3 +123,8 @@ def test_features_come_back_as_written_and_a_cut_file_is_named_and_dropped(tmp_p
     with pytest.raises(UserError, match=paths[damaged].name):
         read_features(paths)
     assert [path.exists() for path in paths] == [index != damaged for index in range(3)]
+
+
+@given(st.lists(st.integers(0, 1), max_size=40))
+def test_reading_ahead_keeps_the_order_and_passes_over_a_lost_file(indices):
+    assert list(reading_ahead(indices, [Path(__file__), Path(__file__).with_name("lost")])) == indices
