@@ -17,6 +17,11 @@ def scaled(boxes: Tensor, factor: float) -> Tensor:
     return boxes + torch.cat([-margin, margin], -1)
 
 
+def as_mmcv_expects(feats: Sequence[Tensor]) -> list[Tensor]:
+    """In fp32 and channels-first. Compiled MMCV reads any other layout wrongly, with no error."""
+    return [maps.float().contiguous() for maps in feats]
+
+
 @MODELS.register_module()
 class PyramidRoIExtractor(SingleRoIExtractor):
     """The stock extractor's result. On a CPU, all levels are pooled in one sparse product."""
@@ -26,7 +31,7 @@ class PyramidRoIExtractor(SingleRoIExtractor):
         rows, columns = layer.output_size
         usual = layer.aligned and layer.pool_mode == "avg" and layer.sampling_ratio == 0 and rows == columns
         if roi_scale_factor is not None or not usual or not len(rois) or rois.is_cuda:
-            return super().forward([maps.float() for maps in feats], rois, roi_scale_factor)
+            return super().forward(as_mmcv_expects(feats), rois, roi_scale_factor)
         levels = self.map_roi_levels(rois, len(feats))
         shapes = torch.tensor([maps.shape[2:] for maps in feats], device=rois.device)
         areas = shapes.prod(1)

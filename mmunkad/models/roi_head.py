@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from mmunkad.errors import UserError
 from mmunkad.models.outputs import RoIOutputs
+from mmunkad.models.roi_extractors import PyramidRoIExtractor, TrunkRoIExtractor, as_mmcv_expects
 from mmunkad.models.rules import RejectionRule
 from mmunkad.models.sampling import sample_rois
 
@@ -75,6 +76,10 @@ class OpenSetRoIHead(StandardRoIHead):
             targets = head.bbox_coder.encode(rois[:, 1:], targets)
         result, weights = self._bbox_forward(x, rois), torch.ones_like(targets)
         return head.loss(result["cls_score"], result["bbox_pred"], rois, labels, weights[:, 0], targets, weights)
+
+    def _bbox_forward(self, x: Sequence[Tensor], rois: Tensor) -> dict[str, Tensor]:
+        ours = isinstance(self.bbox_roi_extractor, PyramidRoIExtractor | TrunkRoIExtractor)
+        return super()._bbox_forward(x if ours else as_mmcv_expects(x), rois)
 
     def classify(self, x: Sequence[Tensor], boxes: Tensor) -> Tensor:
         """The logits of one image's boxes (R, 4)."""

@@ -9,10 +9,12 @@ from mmdet.models.backbones import ResNet
 from mmdet.models.roi_heads import StandardRoIHead
 from mmdet.models.roi_heads.bbox_heads import Shared2FCBBoxHead
 from mmdet.models.task_modules import MaxIoUAssigner, RandomSampler
+from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmengine.registry import OPTIMIZERS
 from mmengine.structures import InstanceData
 from support import build_model, stock_model
+from torchvision.ops import roi_align
 
 from mmunkad.engine.training import fused
 from mmunkad.models.bbox_head import UnknownAwareBBoxHead
@@ -191,3 +193,15 @@ def test_the_box_head_follows_its_weights_through_training_and_loading():
         OPTIMIZERS.build(fused(dict(type="SGD", lr=0.1, params=list(head.parameters())))).step()
     assert_same_gradients(ours, stock)
     assert_same_answers()
+
+
+@pytest.mark.parametrize("kind", ["PyramidRoIExtractor", "SingleRoIExtractor"])
+def test_mmcvs_roi_align_gets_the_layout_that_it_assumes(kind):
+    """Compiled MMCV reads any map as if it were channels-first, and says nothing."""
+    torch.manual_seed(0)
+    head = build_model("stage4_unkad").roi_head.eval()
+    layer = dict(type="RoIAlign", output_size=7, sampling_ratio=2)
+    head.bbox_roi_extractor = MODELS.build(dict(type=kind, roi_layer=layer, out_channels=32, featmap_strides=[4]))
+    maps, rois = torch.randn(1, 32, 20, 24), torch.tensor([[0.0, 5, 9, 60, 70]])
+    pooled = head._bbox_forward([maps.contiguous(memory_format=torch.channels_last)], rois)["bbox_feats"]
+    torch.testing.assert_close(pooled, roi_align(maps, rois, 7, 0.25, 2, aligned=True))
