@@ -29,7 +29,10 @@ from mmunkad.cli.main import main as mmunkad_main
 from mmunkad.cli.stage import add_run_options, build_runner
 from mmunkad.datasets.benchmark import benchmark_set
 from mmunkad.datasets.records import ImageRecord
-from mmunkad.datasets.task import load_task
+from mmunkad.evaluation.curves import known_ap, unweighted
+from mmunkad.evaluation.matching import Matching
+from mmunkad.evaluation.protocols import evaluate
+from mmunkad.evaluation.truth import Truth
 
 TASKS = ("inference", "step 1", "step 2")
 AVX2_ONLY = {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
@@ -124,18 +127,13 @@ def detect(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
     print(f"the bare network: {len(paths) / sum(network):.2f}; detect has {sum(network) / whole:.1%} of its speed")
 
 
-def run_options(args: argparse.Namespace, work_dir: str, *settings: str) -> argparse.Namespace:
+def epoch(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
     parser = argparse.ArgumentParser()
     add_run_options(parser)
-    return parser.parse_args(
-        ["--voc-coco", args.voc_coco, "--work-dir", work_dir, "--cfg-options", "log_level=WARNING", *settings]
-    )
-
-
-def epoch(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
     with tempfile.TemporaryDirectory() as work_dir:
+        options = ["--voc-coco", args.voc_coco, "--work-dir", work_dir, "--cfg-options", "log_level=WARNING"]
         for stage in (1, 2):
-            runner = build_runner(f"stage{stage}_unkad_plus", run_options(args, work_dir, "stage.epochs=1"))
+            runner = build_runner(f"stage{stage}_unkad_plus", parser.parse_args([*options, "stage.epochs=1"]))
             model, steps, stacking = runner.detector, list[float](), list[float]()
             model.train_step = timed(model.train_step, steps)
             model.data_preprocessor.forward = timed(model.data_preprocessor.forward, stacking)
@@ -146,16 +144,30 @@ def epoch(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
 
 
 def precision(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
-    task = load_task(args.voc_coco)
-    closed = replace(task.tests["closed"], images=task.tests["closed"].images[:1000])
-    task = replace(task, tests={"closed": closed, "wr1": task.tests["wr1"]})
+    from mmunkad.apis.inferencer import OpenSetDetector
+
+    # isort: split
+    from mmengine.registry import init_default_scope
+
+    from mmunkad.engine.passes import Feeder
+    from mmunkad.engine.rule_outputs import run_detections
+
+    init_default_scope("mmdet")
+    closed, wr1 = (benchmark_set(args.voc_coco, name) for name in ("closed", "wr1"))
+    closed = replace(closed, images=closed.images[: args.closed_images])
+    print(f"\nmAP is on the first {len(closed.images)} images of VOC07 test")
     for name in ("auto", "fp32"):
-        with tempfile.TemporaryDirectory() as work_dir:
-            options = run_options(args, work_dir, f"model.precision={name}")
-            runner = build_runner("stage4_unkad_plus", options, task, load_from=mmunkad.checkpoint_path("unkad_plus"))
-            figures = runner.test()
-        mean_ap, f1 = figures["open_set/closed/mAP"], figures["open_set/wr1/U_F1"]
-        print(f"\n{runner.detector.compute_dtype}: mAP {mean_ap:.2f} on 1,000 images of VOC07 test, WR1 U-F1 {f1:.2f}")
+        detector = OpenSetDetector(precision=name)
+        with tempfile.TemporaryDirectory() as folder:
+            run = run_detections(
+                Feeder(detector.model, detector.cfg), name, {"closed": closed, "wr1": wr1}, Path(folder)
+            )
+        found = next(row.detections for row in run.rules if row.rule == "novelty")
+        matching = Matching(Truth.of(closed), found["closed"])
+        points, area = (100 * known_ap(matching, unweighted(matching), eleven)[:, 0] for eleven in (True, False))
+        f1 = evaluate(wr1, found["wr1"]).metrics["U_F1"]
+        print(f"{detector.model.compute_dtype}: mAP {points.mean():.2f}, by area {area.mean():.2f}, WR1 U-F1 {f1:.2f}")
+        print(f"11-point AP by class: {points.round(1).tolist()}")
 
 
 def main() -> None:
@@ -165,6 +177,7 @@ def main() -> None:
     parser.add_argument("--voc-coco", required=True, metavar="DIR")
     parser.add_argument("--images", type=int, default=5, help="timed images, from the end of VOC07 test")
     parser.add_argument("--batch", type=int, default=2, help="images in a training step (default: the recipe's)")
+    parser.add_argument("--closed-images", type=int, help="for `precision`: so many of VOC07 test (default: all)")
     parser.add_argument("--compiled-python", help="the interpreter of an environment with compiled MMCV and mmunkad")
     parser.add_argument("--no-bf16", action="store_true", help="hold PyTorch to AVX2, as on a CPU without bf16")
     parser.add_argument("--unkad-run", default="work_dirs/unkad", help="a finished run of `unkad`, for `rules`")

@@ -3,8 +3,8 @@
     publish.py RUN_DIR ...     after `mmunkad train --voc-coco DIR` has trained and scored each
     publish.py                 only write the cards again
 
-A zoo file holds the trained parts, the stage's record, and the run's figures and timings. Large matrices are stored in
-bf16, which is what they are computed in.
+A zoo file holds the trained parts, the stage's record, and the run's figures and timings. The large matrices are
+stored in bf16. They are cast to it before any arithmetic, so in bf16 the zoo model equals the run's.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def export(run_dir: Path) -> None:
     record = replace(record, config=json.dumps(config))
     stages = [read_record(run_dir / f"stage{stage}").facts for stage in (1, 2, 3, 4)]
     trained = {key: value for key, value in weights.items() if not key.startswith("backbone.")}
-    trained = {key: value.bfloat16() if value.numel() > 10_000 else value for key, value in trained.items()}
+    trained = {key: value.bfloat16() if value.numel() > 100_000 else value for key, value in trained.items()}
     metadata = {"mmunkad": {"format": FORMAT, **asdict(record)}, "run": {"stages": stages, **metrics}}
     save_file(trained, WEIGHTS / f"{record.recipe}.safetensors", {k: json.dumps(v) for k, v in metadata.items()})
 
