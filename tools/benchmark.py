@@ -134,12 +134,12 @@ def epoch(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
         options = ["--voc-coco", args.voc_coco, "--work-dir", work_dir, "--cfg-options", "log_level=WARNING"]
         for stage in (1, 2):
             runner = build_runner(f"stage{stage}_unkad_plus", parser.parse_args([*options, "stage.epochs=1"]))
-            model, steps, stacking = runner.detector, list[float](), list[float]()
+            model, steps, reading = runner.detector, list[float](), list[float]()
             model.train_step = timed(model.train_step, steps)
-            model.data_preprocessor.forward = timed(model.data_preprocessor.forward, stacking)
+            model.data_preprocessor.forward = timed(model.data_preprocessor.forward, reading)
             runner.train()
             whole = runner.stage.finished()[1].facts["seconds_training"]
-            share = (sum(steps) - sum(stacking[: len(steps)])) / whole
+            share = (sum(steps) - sum(reading[: len(steps)])) / whole
             print(f"\nstep {stage}: {len(steps)} batches in {whole:.1f} s, {share:.1%} in forward, backward and update")
 
 

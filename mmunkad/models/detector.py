@@ -50,8 +50,10 @@ class OpenSetFasterRCNN(TwoStageDetector):
         return isinstance(self.backbone, FrozenViT)
 
     @property
-    def _can_defer(self) -> bool:
-        return self.with_neck and isinstance(self.neck, DeferringFPN) and self.rpn_head.loss_reads_few_cells
+    def _deferred(self) -> list[nn.Conv2d]:
+        """The neck's convolutions that training leaves to the RPN's loss, when nothing else reads the maps."""
+        sparse = "roi_head" not in self.trains and self.rpn_head.loss_reads_few_cells
+        return self.neck.deferrable if sparse and self.with_neck and isinstance(self.neck, DeferringFPN) else []
 
     @property
     def compute_dtype(self) -> torch.dtype:
@@ -69,14 +71,11 @@ class OpenSetFasterRCNN(TwoStageDetector):
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict[str, Any]:
         """The box head learns from the samples' stored `proposals`, never from the live RPN."""
-        if "roi_head" not in self.trains and self._can_defer:
-            x = self.extract_feat(batch_inputs, defer=True)
-            with self.autocast():
-                return self.rpn_head.loss(x, batch_data_samples, self.neck.deferrable)
-        x, losses = self.extract_feat(batch_inputs), dict[str, Any]()
+        deferred, losses = self._deferred, dict[str, Any]()
+        x = self.extract_feat(batch_inputs, defer=True) if deferred else self.extract_feat(batch_inputs)
         with self.autocast():
             if "rpn_head" in self.trains:
-                losses |= self.rpn_head.loss(x, batch_data_samples)
+                losses |= self.rpn_head.loss(x, batch_data_samples, deferred)
             if "roi_head" in self.trains:
                 proposals = [InstanceData(bboxes=sample.proposals.bboxes) for sample in batch_data_samples]
                 losses |= self.roi_head.loss(x, proposals, batch_data_samples)

@@ -23,12 +23,13 @@ class DeferringFPN(FPN):
 
     def forward(self, inputs: Sequence[Tensor], defer: bool = False) -> tuple[Tensor, ...]:
         """With `defer`, the first maps have yet to go through `deferrable`."""
-        if not self.deferrable:
+        deferrable = self.deferrable
+        if not deferrable:
             return super().forward(inputs)
         maps = [conv(x) for conv, x in zip(self.lateral_convs, inputs[self.start_level :], strict=False)]
         for level in reversed(range(len(maps) - 1)):
             maps[level] += F.interpolate(maps[level + 1], maps[level].shape[2:], **self.upsample_cfg)
-        for level in range(len(self.deferrable) * defer, len(maps)):
+        for level in range(len(deferrable) if defer else 0, len(maps)):
             maps[level] = convolve(maps[level], self.fpn_convs[level].conv)
         while len(maps) < self.num_outs:
             maps.append(F.max_pool2d(maps[-1], 1, stride=2))

@@ -14,6 +14,7 @@ from pycocotools.cocoeval import COCOeval
 import mmunkad
 from mmunkad.datasets.benchmark import benchmark_set
 from mmunkad.evaluation.detections import Detections
+from mmunkad.evaluation.metric import detection_arrays
 from mmunkad.evaluation.protocols import evaluate
 
 
@@ -38,8 +39,7 @@ def voc_metric(images, found, eval_mode):
 def real_detections(images):
     """The shipped model's. Scores become their ranks, since the references break ties in no fixed way."""
     samples = mmunkad.OpenSetDetector(device="cpu")([record.path for record in images.images], keep_all=True)
-    fields = ("bboxes", "scores", "labels", "kept")
-    found = Detections.from_images([[sample.pred_instances[key].numpy() for key in fields] for sample in samples])
+    found = Detections.from_images([detection_arrays(sample.pred_instances) for sample in samples])
     return replace(found, scores=found.scores.argsort().argsort() / len(found))
 
 
