@@ -13,9 +13,9 @@ from pathlib import Path
 
 from mmunkad.cli.main import plain_errors
 from mmunkad.cli.stage import add_run_options, build_runner
-from mmunkad.datasets.records import Task
 from mmunkad.datasets.task import load_task
 from mmunkad.evaluation.halves import half
+from mmunkad.structures.records import Task
 
 RPN, HEAD, RULE = "model.rpn_head.", "model.roi_head.", "model.roi_head.rules.novelty."
 SWITCHES = {  # the first stage that gets the switch, and the switch

@@ -28,11 +28,11 @@ import mmunkad
 from mmunkad.cli.main import main as mmunkad_main
 from mmunkad.cli.stage import add_run_options, build_runner
 from mmunkad.datasets.benchmark import benchmark_set
-from mmunkad.datasets.records import ImageRecord
 from mmunkad.evaluation.curves import known_ap, unweighted
 from mmunkad.evaluation.matching import Matching
 from mmunkad.evaluation.protocols import evaluate
 from mmunkad.evaluation.truth import Truth
+from mmunkad.structures.records import ImageRecord
 
 TASKS = ("inference", "step 1", "step 2")
 AVX2_ONLY = {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mmunkad.datasets.records import ImageRecord, ImageSet
 from mmunkad.evaluation.detections import Detections
 from mmunkad.evaluation.protocols import evaluate
+from mmunkad.structures.records import ImageRecord, ImageSet
 
 KNOWN, CATEGORIES, PER_IMAGE = 20, 30, 100
 

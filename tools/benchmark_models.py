@@ -30,10 +30,10 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 import mmunkad
-from mmunkad.datasets.images import read_image
 from mmunkad.engine.distributed import keep_all_threads
 from mmunkad.engine.training import fused
 from mmunkad.models.pretrained import pretrained_model
+from mmunkad.runtime.images import read_image
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 Loss = Callable[[str, int, Tensor, Tensor, Tensor], Any]

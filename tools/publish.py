@@ -26,7 +26,7 @@ from mmunkad.apis.zoo import CONFIGS, WEIGHTS, config_path, read_record, recipes
 from mmunkad.cli.main import plain_errors
 from mmunkad.engine.checkpoints import FORMAT, load_model
 from mmunkad.errors import UserError
-from mmunkad.files import write_text
+from mmunkad.runtime.files import write_text
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -16,12 +16,12 @@ from mmengine.dataset import pseudo_collate
 from mmengine.registry import DefaultScope
 from PIL import Image
 
-from mmunkad.apis.photos import photos_in
 from mmunkad.apis.zoo import DEFAULT_RECIPE, model_file, read_model
-from mmunkad.datasets.palette import open_set_meta
 from mmunkad.engine.checkpoints import load_weights, stored_config
 from mmunkad.engine.passes import with_our_reader
 from mmunkad.errors import UserError
+from mmunkad.runtime.palette import open_set_meta
+from mmunkad.runtime.photos import photos_in
 
 Photo = str | Path | np.ndarray | Image.Image
 

@@ -9,9 +9,9 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mmunkad.datasets.digests import digest
+from mmunkad.cache.digests import digest
 from mmunkad.errors import UserError
-from mmunkad.files import cache_root, write_text
+from mmunkad.runtime.files import cache_root, write_text
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -97,7 +97,7 @@ def checkpoint_path(name: str | Path) -> str:
     path = model_file(name)
     if path.suffix != ".safetensors":
         return str(path)
-    from mmunkad.datasets.digests import file_digests
+    from mmunkad.cache.digests import file_digests
     from mmunkad.engine.checkpoints import save_model
 
     assembled = cache_root() / "models" / f"{path.stem}_{file_digests([path])[0]}.pth"

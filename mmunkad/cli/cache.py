@@ -3,7 +3,7 @@
 import argparse
 import shutil
 
-from mmunkad.files import cache_root
+from mmunkad.runtime.files import cache_root
 
 PARTS = ("features", "mosaics", "models")
 

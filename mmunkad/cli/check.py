@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 
 from mmunkad.datasets.check import Splits, check_all, class_counts
-from mmunkad.datasets.coco import write_coco
 from mmunkad.datasets.formats import read_source
-from mmunkad.datasets.records import ImageSet
-from mmunkad.datasets.source import Source
+from mmunkad.datasets.formats.coco import write_coco
+from mmunkad.datasets.formats.source import Source
 from mmunkad.datasets.splits import train_and_test
 from mmunkad.errors import UserError
+from mmunkad.structures.records import ImageSet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 
 from mmunkad.apis.zoo import model_file, read_record
+from mmunkad.cache.digests import digest, file_digests
 from mmunkad.cli.options import add_model_options, import_custom
-from mmunkad.datasets.digests import digest, file_digests
 from mmunkad.datasets.task import load_task
 from mmunkad.errors import UserError
 

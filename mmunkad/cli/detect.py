@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from mmunkad.apis.photos import named_photos
 from mmunkad.apis.zoo import DEFAULT_RECIPE
 from mmunkad.cli.options import add_model_options, import_custom
-from mmunkad.datasets.images import read_image
 from mmunkad.errors import UserError
-from mmunkad.files import atomic_path
+from mmunkad.runtime.files import atomic_path
+from mmunkad.runtime.images import read_image
+from mmunkad.runtime.photos import named_photos
 
 PICTURE = ".boxes.jpg"
 
@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
     import_custom(args.custom_imports)
     from mmunkad.apis.inferencer import OpenSetDetector
     from mmunkad.evaluation.metric import detection_arrays
-    from mmunkad.visualization.drawing import draw_detections, save_picture
+    from mmunkad.runtime.drawing import draw_detections, save_picture
 
     detector = OpenSetDetector(args.model, args.rule, args.false_alarms, args.device, "fp32" if args.fp32 else "auto")
     failed, counts, separator = 0, np.zeros(2, int), "\n"

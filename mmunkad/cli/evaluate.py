@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from mmunkad.datasets.benchmark import TEST_SETS, Benchmark
-from mmunkad.datasets.records import ImageRecord, ImageSet
 from mmunkad.datasets.splits import listed, subset
 from mmunkad.datasets.task import load_image_set, parse_known
 from mmunkad.errors import UserError
 from mmunkad.evaluation.protocols import PROTOCOLS, evaluate
 from mmunkad.evaluation.results_file import read_results
-from mmunkad.files import write_text
+from mmunkad.runtime.files import write_text
+from mmunkad.structures.records import ImageRecord, ImageSet
 
 # The image set to score on, and a way to list the images of the data that it was cut from.
 Data = tuple[ImageSet, Callable[[], Iterable[ImageRecord]]]

@@ -9,9 +9,9 @@ from typing import Any
 
 from mmunkad.apis.zoo import config_path
 from mmunkad.cli.main import plain_errors
-from mmunkad.datasets.records import Task
 from mmunkad.datasets.task import parse_known
 from mmunkad.errors import UserError
+from mmunkad.structures.records import Task
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from mmunkad.datasets.check import check
 from mmunkad.datasets.classes import VOC_CLASSES, VOC_SPELLING, join, respell, select_known
-from mmunkad.datasets.coco import read_coco
-from mmunkad.datasets.records import ImageSet
-from mmunkad.datasets.source import Entry, Source, read_lines, suggestion
-from mmunkad.datasets.voc import read_xml
+from mmunkad.datasets.formats.coco import read_coco
+from mmunkad.datasets.formats.source import Entry, Source, read_lines, suggestion
+from mmunkad.datasets.formats.voc import read_xml
 from mmunkad.errors import UserError
+from mmunkad.structures.records import ImageSet
 
 __all__ = ["TEST_SETS", "VOC_CLASSES", "Benchmark", "benchmark_set"]
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mmunkad.datasets.coco import write_coco
-from mmunkad.datasets.records import ImageRecord, ImageSet
+from mmunkad.datasets.formats.coco import write_coco
 from mmunkad.errors import UserError
-from mmunkad.files import cache_root
+from mmunkad.runtime.files import cache_root
+from mmunkad.structures.records import ImageRecord, ImageSet
 
 _FOLDER = "built-in-1"  # a change to the pictures needs a new name
 _SIZE = 224

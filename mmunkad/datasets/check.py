@@ -9,10 +9,10 @@ from typing import Literal
 
 import numpy as np
 
-from mmunkad.datasets.images import inspect_image
-from mmunkad.datasets.records import ImageRecord, ImageSet
-from mmunkad.datasets.source import UNLISTED, Box, Entry, Source
+from mmunkad.datasets.formats.source import UNLISTED, Box, Entry, Source
 from mmunkad.errors import UserError
+from mmunkad.runtime.images import inspect_image
+from mmunkad.structures.records import ImageRecord, ImageSet
 
 Splits = dict[str, set[str]]  # a split's name -> the names of its images
 Opening = Literal["required", "optional", "unopened"]

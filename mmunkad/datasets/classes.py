@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from mmunkad.datasets.records import ImageSet
-from mmunkad.datasets.source import suggestion
+from mmunkad.datasets.formats.source import suggestion
 from mmunkad.errors import UserError
+from mmunkad.structures.records import ImageSet
 
 VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),

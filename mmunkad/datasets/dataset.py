@@ -9,10 +9,10 @@ import numpy as np
 from mmdet.datasets import BaseDetDataset
 from mmdet.registry import DATASETS
 
-from mmunkad.datasets.palette import open_set_meta
-from mmunkad.datasets.records import ImageSet
 from mmunkad.datasets.stored_boxes import StoredBoxes
 from mmunkad.datasets.task import load_task
+from mmunkad.runtime.palette import open_set_meta
+from mmunkad.structures.records import ImageSet
 
 
 def all_test_images(tests: Mapping[str, ImageSet]) -> ImageSet:

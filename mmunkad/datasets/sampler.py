@@ -8,7 +8,7 @@ from mmdet.registry import DATA_SAMPLERS
 from mmengine.dist import get_dist_info
 from torch.utils.data import Sampler
 
-from mmunkad.datasets.feature_cache import reading_ahead
+from mmunkad.cache.features import reading_ahead
 
 
 @DATA_SAMPLERS.register_module()

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from mmunkad.datasets.check import Splits
-from mmunkad.datasets.records import ImageSet
-from mmunkad.datasets.source import read_lines
+from mmunkad.datasets.formats.source import read_lines
 from mmunkad.errors import UserError
+from mmunkad.structures.records import ImageSet
 
 CALIBRATION = 0.1, 250  # a share of the images, and the most that are taken
 TEST = 0.2, 5000

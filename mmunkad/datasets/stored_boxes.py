@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from mmunkad.datasets.coco import write_coco
-from mmunkad.datasets.records import ImageSet
+from mmunkad.datasets.formats.coco import write_coco
 from mmunkad.errors import UserError
+from mmunkad.structures.records import ImageSet
 
 FORMAT = 1
 PROPOSALS = "proposals.npy"

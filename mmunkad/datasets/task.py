@@ -12,10 +12,10 @@ from mmunkad.datasets.builtin import BUILTIN_CLASSES, builtin_folder
 from mmunkad.datasets.check import Splits, check, check_all
 from mmunkad.datasets.classes import hide_unknown, join, parse_known, respell, select_known
 from mmunkad.datasets.formats import read_source
-from mmunkad.datasets.records import ImageSet, Task
-from mmunkad.datasets.source import split_name, suggestion
+from mmunkad.datasets.formats.source import split_name, suggestion
 from mmunkad.datasets.splits import CALIBRATION, draw, listed, scored_split, subset, train_and_test
 from mmunkad.errors import UserError
+from mmunkad.structures.records import ImageSet, Task
 
 __all__ = ["load_image_set", "load_task", "parse_known"]
 

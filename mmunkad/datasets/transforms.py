@@ -10,8 +10,8 @@ from mmdet.datasets.transforms import PackDetInputs
 from mmdet.registry import TRANSFORMS
 from mmengine.structures import InstanceData
 
-from mmunkad.datasets.images import read_image
 from mmunkad.errors import UserError
+from mmunkad.runtime.images import read_image
 
 
 @TRANSFORMS.register_module()

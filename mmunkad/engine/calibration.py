@@ -8,7 +8,6 @@ import torch
 from mmengine.logging import print_log
 from torch import Tensor
 
-from mmunkad.datasets.records import ImageRecord, ImageSet
 from mmunkad.engine.passes import Feeder, gathered
 from mmunkad.evaluation.detections import Detections
 from mmunkad.evaluation.matching import Matching
@@ -16,6 +15,7 @@ from mmunkad.evaluation.metric import detection_arrays
 from mmunkad.evaluation.truth import Truth
 from mmunkad.models.outputs import RoIOutputs
 from mmunkad.models.rules import ODINRule, RejectionRule
+from mmunkad.structures.records import ImageRecord, ImageSet
 
 
 def correct_rois(rois: RoIOutputs, images: ImageSet, record: ImageRecord, cfg: dict) -> Tensor:

@@ -14,10 +14,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmunkad.datasets.palette import open_set_meta
 from mmunkad.engine.safe_loading import load_pth
 from mmunkad.errors import UserError
-from mmunkad.files import atomic_path
+from mmunkad.runtime.files import atomic_path
+from mmunkad.runtime.palette import open_set_meta
 
 FORMAT = 1
 FINAL = "final.pth"

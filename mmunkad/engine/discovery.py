@@ -7,13 +7,13 @@ import torch
 from mmdet.structures.bbox import bbox_overlaps
 from torch import Tensor
 
-from mmunkad.datasets.records import ImageSet
 from mmunkad.engine.passes import Feeder
 from mmunkad.evaluation.detections import Detections
 from mmunkad.evaluation.discovered import Discovery
 from mmunkad.evaluation.grouping import group_by_look, nearest_class
 from mmunkad.evaluation.metric import detection_arrays
 from mmunkad.models.objectness import pseudo_labels
+from mmunkad.structures.records import ImageSet
 
 EXAMPLES = 500  # annotated boxes of each class that proposed boxes are compared with
 PART = 0.8  # a box with this share inside an annotated box of its own class is a part of that object

@@ -12,11 +12,11 @@ from mmengine.logging import print_log
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmunkad.datasets.records import ImageSet
 from mmunkad.datasets.stored_boxes import PROPOSALS, write_pseudo_labels
 from mmunkad.engine.passes import Feeder, gathered, own_share
 from mmunkad.errors import UserError
 from mmunkad.models import objectness
+from mmunkad.structures.records import ImageSet
 
 MOST_PER_IMAGE = 10
 

@@ -15,13 +15,13 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from mmunkad.cache.digests import digest, file_digests
+from mmunkad.cache.features import reading_ahead, write_features
 from mmunkad.datasets.dataset import OpenSetDataset
-from mmunkad.datasets.digests import digest, file_digests
-from mmunkad.datasets.feature_cache import reading_ahead, write_features
-from mmunkad.datasets.records import ImageSet
 from mmunkad.errors import UserError
-from mmunkad.files import cache_root
 from mmunkad.models.detector import OpenSetFasterRCNN
+from mmunkad.runtime.files import cache_root
+from mmunkad.structures.records import ImageSet
 
 CACHE_FORMAT = 1
 SPARE_BYTES = 500_000_000  # for checkpoints, once the cache is full

@@ -9,9 +9,9 @@ from mmdet.registry import HOOKS
 from mmengine.dist import barrier, is_main_process
 from mmengine.hooks import Hook
 
-from mmunkad.datasets.images import read_image
 from mmunkad.evaluation.metric import detection_arrays
-from mmunkad.visualization.drawing import draw_detections, save_picture
+from mmunkad.runtime.drawing import draw_detections, save_picture
+from mmunkad.runtime.images import read_image
 
 
 @HOOKS.register_module()

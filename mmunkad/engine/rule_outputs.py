@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from mmunkad.cache.digests import digest, file_digests
 from mmunkad.datasets.dataset import all_test_images
-from mmunkad.datasets.digests import digest, file_digests
-from mmunkad.datasets.records import ImageRecord, ImageSet
 from mmunkad.engine.checkpoints import save_pth
 from mmunkad.engine.passes import Feeder, progress_bar
 from mmunkad.engine.safe_loading import load_pth
@@ -19,6 +18,7 @@ from mmunkad.evaluation.metric import detection_arrays
 from mmunkad.models.objectness import foreground
 from mmunkad.models.outputs import RoIOutputs
 from mmunkad.models.rules import ODINRule, RejectionRule
+from mmunkad.structures.records import ImageRecord, ImageSet
 
 PART = 100  # images in a file
 

@@ -20,9 +20,8 @@ from mmengine.dist import barrier, is_main_process
 from mmengine.logging import MMLogger
 from mmengine.model import is_model_wrapper
 
+from mmunkad.cache.mosaics import with_mosaics
 from mmunkad.datasets.dataset import all_test_images
-from mmunkad.datasets.mosaics import with_mosaics
-from mmunkad.datasets.records import ImageSet, Task
 from mmunkad.datasets.stored_boxes import StoredBoxes
 from mmunkad.datasets.task import load_task
 from mmunkad.engine.calibration import calibrate
@@ -35,9 +34,10 @@ from mmunkad.engine.stock import load_stock
 from mmunkad.engine.training import PROGRESS, fused, in_steps, read_progress, step_count
 from mmunkad.errors import UserError
 from mmunkad.evaluation.metric import OpenSetMetric
-from mmunkad.files import write_text
 from mmunkad.models.detector import OpenSetFasterRCNN
 from mmunkad.models.rules import ODINRule
+from mmunkad.runtime.files import write_text
+from mmunkad.structures.records import ImageSet, Task
 
 CALIBRATED = ("roi_head.rules.", "roi_head.memory.")  # what a closing pass sets anew
 

@@ -20,12 +20,12 @@ from typing import Any
 from mmengine.config import Config
 from torch import Tensor
 
-from mmunkad.datasets.digests import digest, file_digests, image_set_digest
-from mmunkad.datasets.records import Task
+from mmunkad.cache.digests import digest, file_digests, image_set_digest
 from mmunkad.datasets.stored_boxes import PROPOSALS, PSEUDO_LABELS
 from mmunkad.engine.checkpoints import FINAL, Record, config_text, load_model, save_model, stored_config
 from mmunkad.errors import UserError
-from mmunkad.files import write_text
+from mmunkad.runtime.files import write_text
+from mmunkad.structures.records import Task
 
 UNTRAINED = ("rules", "memory", "second_look")  # settings of the RoI head that no training step reads
 

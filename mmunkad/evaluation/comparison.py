@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mmunkad.datasets.records import ImageSet
 from mmunkad.errors import UserError
 from mmunkad.evaluation.bootstrap import resample
 from mmunkad.evaluation.curves import class_mean
@@ -17,6 +16,7 @@ from mmunkad.evaluation.halves import PARITY, half_indices
 from mmunkad.evaluation.matching import Matching
 from mmunkad.evaluation.protocols import unkad
 from mmunkad.evaluation.truth import Truth
+from mmunkad.structures.records import ImageSet
 
 HALVED_SETS = ("wr1", "coco")
 

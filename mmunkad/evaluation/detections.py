@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mmunkad.datasets.records import ImageSet
 from mmunkad.errors import UserError
+from mmunkad.structures.records import ImageSet
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mmunkad.datasets.coco import write_coco
-from mmunkad.datasets.records import ImageSet
+from mmunkad.datasets.formats.coco import write_coco
 from mmunkad.evaluation.detections import Detections
+from mmunkad.structures.records import ImageSet
 
 FORMAT = 1
 

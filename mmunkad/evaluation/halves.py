@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mmunkad.datasets.records import ImageSet
+from mmunkad.structures.records import ImageSet
 
 PARITY = {"even": 0, "odd": 1}
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from mmunkad.datasets.records import ImageRecord
+from mmunkad.structures.records import ImageRecord
 
 
 def path_parts(name: str) -> tuple[str, ...]:

@@ -9,10 +9,10 @@ import numpy as np
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
 
-from mmunkad.datasets.records import ImageRecord, ImageSet
 from mmunkad.evaluation.detections import Detections
 from mmunkad.evaluation.protocols import evaluate
 from mmunkad.evaluation.result import Result
+from mmunkad.structures.records import ImageRecord, ImageSet
 
 
 def detection_arrays(found: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from mmunkad.datasets.classes import VOC_SPELLING
-from mmunkad.datasets.records import ImageRecord, ImageSet
-from mmunkad.datasets.source import suggestion
+from mmunkad.datasets.formats.source import suggestion
 from mmunkad.errors import UserError
 from mmunkad.evaluation.detections import Detections
 from mmunkad.evaluation.image_index import ImageIndex, path_parts
+from mmunkad.structures.records import ImageRecord, ImageSet
 
 LEFT_OUT = -1
 LARGEST_COORDINATE = 1e9  # far outside any image, and small enough for an area in float32

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mmunkad.datasets.records import ImageSet
+from mmunkad.structures.records import ImageSet
 
 
 @dataclass(frozen=True, eq=False)

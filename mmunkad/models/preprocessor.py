@@ -5,7 +5,7 @@ from typing import Any
 from mmdet.models.data_preprocessors import DetDataPreprocessor
 from mmdet.registry import MODELS
 
-from mmunkad.datasets.feature_cache import read_features
+from mmunkad.cache.features import read_features
 
 
 @MODELS.register_module()

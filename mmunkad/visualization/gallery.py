@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mmunkad.datasets.images import read_image
 from mmunkad.evaluation.discovered import Discovery
-from mmunkad.files import write_text
+from mmunkad.runtime.files import write_text
+from mmunkad.runtime.images import read_image
 from mmunkad.visualization.page import data_uri, render
 
 CROPS, SECTIONS = 18, 60  # pictures of a group, and groups of each kind, at most

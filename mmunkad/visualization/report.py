@@ -9,14 +9,14 @@ from typing import Any
 
 from PIL import Image
 
-from mmunkad.datasets.images import read_image
-from mmunkad.datasets.records import ImageSet
 from mmunkad.errors import UserError
 from mmunkad.evaluation.bootstrap import RESAMPLES, SEED
 from mmunkad.evaluation.comparison import Comparison, RunDetections, ScoredRule
 from mmunkad.evaluation.diagnostics import Case
 from mmunkad.evaluation.tables import build_tables, main_rows
-from mmunkad.files import write_text
+from mmunkad.runtime.files import write_text
+from mmunkad.runtime.images import read_image
+from mmunkad.structures.records import ImageSet
 from mmunkad.visualization.charts import Charts, Line
 from mmunkad.visualization.page import data_uri, render
 from mmunkad.visualization.table_formats import UNDEFINED, Grid, as_latex, as_markdown, as_text, rule_title

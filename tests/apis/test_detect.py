@@ -13,10 +13,10 @@ from support import TOOLS, run
 from torchvision.ops import box_area, box_iou
 
 import mmunkad
-from mmunkad.apis.photos import named_photos
 from mmunkad.apis.zoo import WEIGHTS
 from mmunkad.cli.main import main
 from mmunkad.errors import UserError
+from mmunkad.runtime.photos import named_photos
 
 pytestmark = pytest.mark.integration
 

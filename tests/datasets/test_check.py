@@ -12,11 +12,11 @@ from pycocotools.coco import COCO
 
 from mmunkad.cli.main import main
 from mmunkad.datasets.check import check_all
-from mmunkad.datasets.coco import write_coco
 from mmunkad.datasets.formats import read_source
-from mmunkad.datasets.images import read_image
+from mmunkad.datasets.formats.coco import write_coco
 from mmunkad.datasets.task import load_image_set, load_task
 from mmunkad.errors import UserError
+from mmunkad.runtime.images import read_image
 
 WRITERS = [as_coco, as_voc, as_yolo]
 CAT = ("cat", 10, 5, 40, 25)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from mmunkad.datasets.images import image_size, inspect_image, read_image
 from mmunkad.errors import UserError
+from mmunkad.runtime.images import image_size, inspect_image, read_image
 
 NOISE = np.random.RandomState(0).randint(0, 256, (40, 60, 3), np.uint8)
 

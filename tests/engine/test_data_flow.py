@@ -15,7 +15,7 @@ from mmengine.registry import init_default_scope
 from PIL import Image
 from support import FP32, runner
 
-from mmunkad.datasets.feature_cache import read_features, reading_ahead, write_features
+from mmunkad.cache.features import read_features, reading_ahead, write_features
 from mmunkad.datasets.sampler import ResumableSampler
 from mmunkad.engine.training import in_steps, step_count
 from mmunkad.errors import UserError
@@ -76,7 +76,7 @@ def test_cached_and_live_features_agree(feeder_and_images, overrides):
 
 
 def test_a_changed_image_trunk_or_size_is_never_served(feeder_and_images, monkeypatch):
-    monkeypatch.setattr("mmunkad.datasets.digests.SETTLED_SECONDS", -1)
+    monkeypatch.setattr("mmunkad.cache.digests.SETTLED_SECONDS", -1)
     feeder, images = feeder_and_images()
     files = feeder.fill_cache(images)
     written = [file.stat().st_mtime_ns for file in files]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mmunkad.datasets.records import ImageRecord, ImageSet
 from mmunkad.evaluation.detections import Detections
+from mmunkad.structures.records import ImageRecord, ImageSet
 
 CLASSES = ("cat", "dog", "zebra", "kite")
 CAT, DOG, ZEBRA, KITE = range(4)

@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import box_iou
 
-from mmunkad.datasets.images import read_image
-from mmunkad.datasets.mosaics import with_mosaics
+from mmunkad.cache.mosaics import with_mosaics
 from mmunkad.datasets.task import load_task
 from mmunkad.models.localisation import LocalisationLoss, SideDistanceCoder, centreness
 from mmunkad.models.memory import ClassMemory
 from mmunkad.models.outputs import RoIOutputs
 from mmunkad.models.rules import NoveltyRule
+from mmunkad.runtime.images import read_image
 
 CFG = dict(score_thr=0.01, nms=dict(iou_threshold=0.5), max_per_img=100, unknown_nms_iou=0.5, max_unknown_per_img=100)
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mmunkad.datasets.records import ImageSet
 from mmunkad.errors import UserError
 from mmunkad.evaluation.detections import Detections
 from mmunkad.evaluation.protocols import coco, dhamija, owod, unkad
 from mmunkad.evaluation.result import Result, plain
 from mmunkad.evaluation.truth import Truth
+from mmunkad.structures.records import ImageSet
 
 PROTOCOLS = {"unkad": unkad.score, "owod": owod.score, "dhamija": dhamija.score, "coco": coco.score}
 

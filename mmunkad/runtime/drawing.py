@@ -8,8 +8,8 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from mmunkad.datasets.palette import open_set_meta
-from mmunkad.files import atomic_path
+from mmunkad.runtime.files import atomic_path
+from mmunkad.runtime.palette import open_set_meta
 
 
 @cache

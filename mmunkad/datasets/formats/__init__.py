@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from mmunkad.datasets.coco import coco_files, read_coco
-from mmunkad.datasets.source import Source, files_under
-from mmunkad.datasets.voc import read_voc
-from mmunkad.datasets.yolo import names_files, read_yolo_folder, read_yolo_yaml, yaml_files
+from mmunkad.datasets.formats.coco import coco_files, read_coco
+from mmunkad.datasets.formats.source import Source, files_under
+from mmunkad.datasets.formats.voc import read_voc
+from mmunkad.datasets.formats.yolo import names_files, read_yolo_folder, read_yolo_yaml, yaml_files
 from mmunkad.errors import UserError
 
 _BY_SUFFIX = {".json": read_coco, ".xml": read_voc, ".yaml": read_yolo_yaml, ".yml": read_yolo_yaml}

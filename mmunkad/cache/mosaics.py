@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image
 from tqdm import trange
 
-from mmunkad.datasets.digests import digest, file_digests
-from mmunkad.datasets.images import read_image
-from mmunkad.datasets.records import ImageRecord, ImageSet
-from mmunkad.files import atomic_path, cache_root
+from mmunkad.cache.digests import digest, file_digests
+from mmunkad.runtime.files import atomic_path, cache_root
+from mmunkad.runtime.images import read_image
+from mmunkad.structures.records import ImageRecord, ImageSet
 
 
 def _mosaic(name: str, tiles: Sequence[ImageRecord], contents: Sequence[str], grid: int, size: int) -> ImageRecord:

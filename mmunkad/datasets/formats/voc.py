@@ -5,8 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from mmunkad.datasets.images import IMAGE_SUFFIXES
-from mmunkad.datasets.source import (
+from mmunkad.datasets.formats.source import (
     MAX_LABEL_BYTES,
     UNLISTED,
     Box,
@@ -21,6 +20,7 @@ from mmunkad.datasets.source import (
     to_size,
 )
 from mmunkad.errors import UserError
+from mmunkad.runtime.images import IMAGE_SUFFIXES
 
 _IMAGE_FOLDERS = ("JPEGImages", "images")
 _LABEL_FOLDERS = ("annotations", "labels", "xml", "xmls")

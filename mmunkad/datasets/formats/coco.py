@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mmunkad.datasets.records import ImageSet
-from mmunkad.datasets.source import (
+from mmunkad.datasets.formats.source import (
     MAX_JSON_BYTES,
     Box,
     Entry,
@@ -23,7 +22,8 @@ from mmunkad.datasets.source import (
     to_size,
 )
 from mmunkad.errors import UserError
-from mmunkad.files import write_text
+from mmunkad.runtime.files import write_text
+from mmunkad.structures.records import ImageSet
 
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info", "notes.json", ".")
 

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from mmunkad.errors import UserError
-from mmunkad.files import atomic_path
+from mmunkad.runtime.files import atomic_path
 
 AHEAD = 16  # images
 

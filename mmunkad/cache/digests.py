@@ -9,9 +9,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from mmunkad.datasets.records import ImageSet
 from mmunkad.errors import UserError
-from mmunkad.files import cache_root
+from mmunkad.runtime.files import cache_root
+from mmunkad.structures.records import ImageSet
 
 SETTLED_SECONDS = 2  # a younger file could change again within one tick of its file system's clock
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from mmunkad.datasets.images import IMAGE_SUFFIXES
 from mmunkad.errors import UserError
+from mmunkad.runtime.images import IMAGE_SUFFIXES
 
 
 def photos_in(path: Path) -> list[Path]:

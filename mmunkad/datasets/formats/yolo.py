@@ -7,8 +7,7 @@ from typing import Any
 
 import yaml
 
-from mmunkad.datasets.images import IMAGE_SUFFIXES
-from mmunkad.datasets.source import (
+from mmunkad.datasets.formats.source import (
     MAX_LABEL_BYTES,
     MAX_YAML_BYTES,
     UNLISTED,
@@ -22,6 +21,7 @@ from mmunkad.datasets.source import (
     to_number,
 )
 from mmunkad.errors import UserError
+from mmunkad.runtime.images import IMAGE_SUFFIXES
 
 _NAMES_FILES = ("classes.txt", "*.names", "_darknet.labels")
 _NO_VALUE = ("", "~", "null", "Null", "NULL")

@@ -1,0 +1,1 @@
+"""What is kept on disk because it takes time to compute."""

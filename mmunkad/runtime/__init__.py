@@ -1,0 +1,1 @@
+"""Images, files and drawing. Nothing here imports torch."""
