@@ -1,7 +1,8 @@
 """One small data set, written as the labelling tools write it."""
 
 import json
-from xml.sax.saxutils import escape
+import zlib
+from xml.sax.saxutils import escape, quoteattr
 
 from PIL import Image
 
@@ -19,8 +20,9 @@ def put(path, content):
 
 
 def picture(path, size=SIZE, **options):
+    """Each name gets a picture of its own, as copies of training images are not scored."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("RGB", size, "grey").save(path, **options)
+    Image.new("RGB", size, zlib.crc32(path.name.encode()) % 2**24).save(path, **options)
     return path
 
 
@@ -50,7 +52,7 @@ def xml(stem, boxes, size=SIZE):
         for name, x1, y1, x2, y2 in boxes
     )
     size = f"<size><width>{size[0]}</width><height>{size[1]}</height></size>" if size else ""
-    return f"<annotation><filename>{stem}.jpg</filename>{size}{objects}</annotation>"
+    return f"<annotation><filename>{escape(stem)}.jpg</filename>{size}{objects}</annotation>"
 
 
 def xmls(folder, data):
@@ -67,6 +69,50 @@ def labels(folder, data, classes=CLASSES):
             for name, x1, y1, x2, y2 in boxes
         ]
         put(folder / f"{stem}.txt", "".join(lines))
+
+
+def labelme(name, shapes, **more):
+    head = {"version": "5.4.1", "flags": {}, "imagePath": name, "imageData": None}
+    return head | {"imageWidth": SIZE[0], "imageHeight": SIZE[1], "shapes": shapes} | more
+
+
+def shape(label, kind, points, **more):
+    return {"label": label, "points": points, "group_id": None, "shape_type": kind, "flags": {}, **more}
+
+
+def labelmes(folder, data, prefix=""):
+    for stem, boxes in data.items():
+        shapes = [shape(name, "rectangle", [[x2, y1], [x1, y2]]) for name, x1, y1, x2, y2 in boxes]
+        put(folder / f"{stem}.json", labelme(f"{prefix}{stem}.jpg", shapes))
+
+
+def cvat(subsets, classes=CLASSES):
+    """`subsets` maps a project's subsets, or "" for a task, to data. A text in place of a box is a shape's XML."""
+
+    def element(box):
+        if isinstance(box, str):
+            return box
+        return '<box label={} occluded="0" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'.format(quoteattr(box[0]), *box[1:])
+
+    names = "".join(f"<label><name>{escape(name)}</name><type>any</type></label>" for name in classes)
+    images = [(subset, *item) for subset, data in subsets.items() for item in data.items()]
+    body = "".join(
+        f'<image id="{key}" name={quoteattr(stem + ".jpg")} {f"subset={subset!r}" * bool(subset)} width="{SIZE[0]}" '
+        f'height="{SIZE[1]}">{"".join(map(element, boxes))}</image>'
+        for key, (subset, stem, boxes) in enumerate(images)
+    )
+    return f"<annotations><version>1.1</version><meta><task><labels>{names}</labels></task></meta>{body}</annotations>"
+
+
+def as_labelme(root, data, classes=CLASSES):
+    pictures(root, data)
+    labelmes(root, data)
+    return root
+
+
+def as_cvat(root, data, classes=CLASSES):
+    pictures(root / "images", data)
+    return put(root / "annotations.xml", cvat({"": data}, classes))
 
 
 def as_coco(root, data, classes=CLASSES):

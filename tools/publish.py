@@ -26,7 +26,6 @@ from mmunkad.apis.zoo import CONFIGS, WEIGHTS, config_path, read_record, recipes
 from mmunkad.cli.main import plain_errors
 from mmunkad.engine.checkpoints import FORMAT, load_model
 from mmunkad.errors import UserError
-from mmunkad.runtime.files import write_text
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -96,7 +95,7 @@ def main() -> None:
         for run_dir in parser.parse_args().runs:
             export(run_dir)
         for path, text in documents().items():
-            write_text(path, text)
+            path.write_text(text, "utf-8")
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mmunkad.cache.digests import digest
+from mmunkad.cache.folder import cache_root
 from mmunkad.errors import UserError
-from mmunkad.runtime.files import cache_root, write_text
+from mmunkad.runtime.files import write_text
 
 if TYPE_CHECKING:
     from torch import Tensor

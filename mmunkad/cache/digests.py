@@ -9,8 +9,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from mmunkad.cache.folder import DIGEST_INDEX, cache_root
 from mmunkad.errors import UserError
-from mmunkad.runtime.files import cache_root
+from mmunkad.runtime import bit_depth
+from mmunkad.runtime.images import JPEG_SUFFIXES, is_deep
+from mmunkad.runtime.manifest import sha256
 from mmunkad.structures.records import ImageSet
 
 SETTLED_SECONDS = 2  # a younger file could change again within one tick of its file system's clock
@@ -22,7 +25,7 @@ def digest(*values: Any) -> str:
 
 def file_digests(paths: Iterable[Path]) -> list[str]:
     """A digest of each file's content. A file is read again only if its inode, size or either time has changed."""
-    index = cache_root() / "digests.sqlite"
+    index = cache_root() / DIGEST_INDEX
     index.parent.mkdir(parents=True, exist_ok=True)
     digests, fresh = [], []
     try:
@@ -32,7 +35,7 @@ def file_digests(paths: Iterable[Path]) -> list[str]:
                 stat = path.stat()
                 key = ascii(str(path)), f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
                 rows = memo.execute("SELECT digest FROM files WHERE file = ? AND stamp = ?", key).fetchall()
-                digests.append(rows[0][0] if rows else hashlib.sha256(path.read_bytes()).hexdigest()[:32])
+                digests.append(rows[0][0] if rows else sha256(path)[:32])
                 if not rows and time.time() - stat.st_ctime > SETTLED_SECONDS:
                     fresh.append((*key, digests[-1]))
             with memo:
@@ -42,10 +45,18 @@ def file_digests(paths: Iterable[Path]) -> list[str]:
     return digests
 
 
+def image_digests(paths: Iterable[Path]) -> list[str]:
+    """A digest of the picture that each file gives: of its content and, for more than 8 bits, of the rule for those."""
+    paths = list(paths)
+    deep = (not path.name.lower().endswith(JPEG_SUFFIXES) and is_deep(path) for path in paths)
+    contents = zip(file_digests(paths), deep, strict=True)
+    return [digest(content, bit_depth.RULE) if converted else content for content, converted in contents]
+
+
 def image_set_digest(image_set: ImageSet) -> str:
     """Changes with any image, name, box or class, and not with where the files lie."""
     state = hashlib.sha256(digest(image_set.classes, image_set.num_known).encode())
-    for record, content in zip(image_set.images, file_digests(r.path for r in image_set.images), strict=True):
+    for record, content in zip(image_set.images, image_digests(r.path for r in image_set.images), strict=True):
         state.update(ascii((record.name, content, record.closed, len(record.labels))).encode())
         for array in (record.boxes, record.labels, record.difficult, record.crowd):
             state.update(array.tobytes())

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from mmunkad.errors import UserError
-from mmunkad.runtime.files import atomic_path
+from mmunkad.runtime.files import atomic_path, set_aside
 
 AHEAD = 16  # images
 
@@ -39,7 +39,8 @@ def read_features(paths: Sequence[Path]) -> Tensor:
                 if file.readinto(place) != place.nbytes:
                     raise EOFError
     except (OSError, ValueError, EOFError) as error:
-        path.unlink(missing_ok=True)
+        if path.exists():
+            set_aside(path, "is damaged")
         raise UserError(f"{path}: this cache file was lost or damaged; run the same command again") from error
     stored = torch.from_numpy(batch)
     return stored.view(torch.bfloat16) if stored.dtype == torch.int16 else stored

@@ -7,8 +7,9 @@ import numpy as np
 from PIL import Image
 from tqdm import trange
 
-from mmunkad.cache.digests import digest, file_digests
-from mmunkad.runtime.files import atomic_path, cache_root
+from mmunkad.cache.digests import digest, image_digests
+from mmunkad.cache.folder import cache_root
+from mmunkad.runtime.files import atomic_path
 from mmunkad.runtime.images import read_image
 from mmunkad.structures.records import ImageRecord, ImageSet
 
@@ -38,7 +39,7 @@ def _mosaic(name: str, tiles: Sequence[ImageRecord], contents: Sequence[str], gr
 def with_mosaics(images: ImageSet, share: float, most: int, grids: Sequence[int], size: int, seed: int = 0) -> ImageSet:
     """Add `share` mosaics for each image, but at most `most`: about `size` pixels square, with `grids` tiles a side."""
     records, random = images.images, np.random.RandomState(seed)
-    contents = file_digests(record.path for record in records)
+    contents = image_digests(record.path for record in records)
     mosaics, queue = [], list[int]()
     for number in trange(min(round(share * len(records)), most), desc="mosaics", delay=3, mininterval=3):
         grid = grids[number % len(grids)]

@@ -1,11 +1,9 @@
 """`mmunkad cache`: what is kept on disk because it takes time to compute."""
 
 import argparse
-import shutil
 
-from mmunkad.runtime.files import cache_root
-
-PARTS = ("features", "mosaics", "models")
+from mmunkad.cache.folder import PARTS, cache_root, usage
+from mmunkad.errors import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,8 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     print(f"{cache_root()} (set MMUNKAD_CACHE to use another folder)")
     for part in PARTS:
-        folder = cache_root() / part
-        sizes = [path.stat().st_size for path in folder.rglob("*") if path.is_file()]
-        print(f"  {part:<9} {len(sizes):>7} files {sum(sizes) / 1e9:>8.2f} GB{', cleared' if args.clear else ''}")
-        if args.clear and folder.exists():
-            shutil.rmtree(folder)
+        files, size, others = usage(part, args.clear)
+        print(f"  {part:<9} {files:>7} files {size / 1e9:>8.2f} GB{', cleared' if args.clear else ''}")
+        if others:
+            print(f"    left alone: {counted(len(others), 'file')} of yours, or edited, such as {others[0]}")

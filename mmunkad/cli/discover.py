@@ -5,8 +5,8 @@ from pathlib import Path
 
 from mmunkad.apis.zoo import DEFAULT_RECIPE
 from mmunkad.cli.options import add_model_options, import_custom
-from mmunkad.datasets.classes import hide_unknown
-from mmunkad.datasets.task import load_image_set, parse_known
+from mmunkad.datasets.classes import hide_unknown, parse_known
+from mmunkad.datasets.task import load_image_set
 from mmunkad.errors import UserError
 
 RESULTS = "discovered.json"

@@ -4,10 +4,16 @@ A subcommand's module imports torch only inside `run`, so that `--help`, `evalua
 """
 
 import argparse
+import io
+import logging
+import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+
+from tqdm.contrib.logging import logging_redirect_tqdm
 
 from mmunkad import __version__
 from mmunkad.errors import UserError
@@ -26,12 +32,23 @@ COMMANDS = {
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """End the program with one line, not a traceback, for a problem that the user can fix."""
+
+    def stop(*_: object) -> None:
+        sys.exit(128 + signal.SIGTERM)  # as an exception, so that whatever is running can save its work
+
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end the program
+        sys.stdout.reconfigure(errors="backslashreplace")
+    previous = signal.signal(signal.SIGTERM, stop) if threading.current_thread() is threading.main_thread() else None
     try:
-        yield
+        with logging_redirect_tqdm([logging.getLogger("mmunkad")]):
+            yield
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(128 + signal.SIGINT)
+    finally:
+        if previous is not None:
+            signal.signal(signal.SIGTERM, previous)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

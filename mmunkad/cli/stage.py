@@ -9,7 +9,7 @@ from typing import Any
 
 from mmunkad.apis.zoo import config_path
 from mmunkad.cli.main import plain_errors
-from mmunkad.datasets.task import parse_known
+from mmunkad.datasets.classes import parse_known
 from mmunkad.errors import UserError
 from mmunkad.structures.records import Task
 

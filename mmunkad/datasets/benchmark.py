@@ -1,18 +1,20 @@
 """The paper's benchmark: train on VOC07, and meet unknown objects in COCO. No image is opened here."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from mmunkad.datasets.check import check
-from mmunkad.datasets.classes import VOC_CLASSES, VOC_SPELLING, join, respell, select_known
-from mmunkad.datasets.formats.coco import read_coco
-from mmunkad.datasets.formats.source import Entry, Source, read_lines, suggestion
-from mmunkad.datasets.formats.voc import read_xml
-from mmunkad.errors import UserError
-from mmunkad.structures.records import ImageSet
+from mmunkad.datasets.classes import join, respell, select_known
+from mmunkad.datasets.formats.coco import is_coco, read_coco, without_masks
+from mmunkad.datasets.formats.parsing import load_json, load_xml, read_lines
+from mmunkad.datasets.formats.source import Entry, Source
+from mmunkad.datasets.formats.voc import voc_entry
+from mmunkad.errors import UserError, suggestion
+from mmunkad.structures.records import ImageRecord, ImageSet
+from mmunkad.structures.voc_classes import VOC_CLASSES, VOC_SPELLING
 
 __all__ = ["TEST_SETS", "VOC_CLASSES", "Benchmark", "benchmark_set"]
 
@@ -53,6 +55,16 @@ class Benchmark:
         title = f"WR1 (the first {len(closed.images)} of VOC07 test + {len(wild.images)} wild of COCO {split})"
         return join(title, [closed, wild], self.known)
 
+    def all_images(self, test_set: str) -> Iterator[ImageRecord]:
+        """The images of `test_set`, and of each other part of the benchmark that is on disk."""
+        yield from self.test_set(test_set).images
+        if self.voc.is_dir():
+            yield from self.test_set("closed").images
+        if (self.voc / "ImageSets" / "Main" / "trainval.txt").is_file():
+            yield from self.train_set().images
+        if (self.coco / "annotations" / "instances_val2017.json").is_file():
+            yield from self.test_set("coco").images
+
     @cached_property
     def _voc_test(self) -> ImageSet:
         return self._read_voc("test")
@@ -66,17 +78,20 @@ class Benchmark:
         listing = _required(self.voc / "ImageSets" / "Main" / f"{split}.txt", f"VOC 2007 {split}")
         annotations, images = self.voc / "Annotations", self.voc / "JPEGImages"
         for stem in dict.fromkeys(line for _, line in read_lines(listing)):
-            if entry := read_xml(source, annotations / f"{stem}.xml", images):
-                if entry.name != f"{stem}.jpg":
-                    entry.name, entry.path = f"{stem}.jpg", images / f"{stem}.jpg"
-                for box in entry.boxes:
-                    if box.name not in VOC_CLASSES:
-                        raise UserError(f'{entry.file}: {box.item}: "{box.name}" is not a VOC class; use --data')
-                source.entries.append(entry)
+            file = annotations / f"{stem}.xml"
+            entry = voc_entry(source, file, load_xml(file))
+            entry.name, entry.path = f"{stem}.jpg", images / f"{stem}.jpg"
+            for box in entry.boxes:
+                if box.name not in VOC_CLASSES:
+                    raise UserError(f'{file}: {box.item}: "{box.name}" is not a VOC class; use --data')
+            source.entries.append(entry)
         return self._checked(source)
 
     def _read_coco(self, split: str) -> ImageSet:
-        source = read_coco(_required(self.coco / "annotations" / f"instances_{split}.json", "COCO 2017's annotations"))
+        file = _required(self.coco / "annotations" / f"instances_{split}.json", "COCO 2017's annotations")
+        if not is_coco(data := load_json(file, without_masks)):
+            raise UserError(f'{file}: has no "images" and "categories" lists; download it again')
+        read_coco(source := Source(file, "COCO JSON"), file, data)
         if split == "train2017":
             source.entries = list(filter(_in_published_wr1, source.entries))
         for entry in source.entries:

@@ -7,15 +7,15 @@ in the test images.
 import colorsys
 import itertools
 import shutil
-import uuid
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mmunkad.datasets.formats.coco import write_coco
+from mmunkad.cache.folder import cache_root
+from mmunkad.datasets.formats.coco_writer import coco_text
 from mmunkad.errors import UserError
-from mmunkad.runtime.files import cache_root
+from mmunkad.runtime.files import unfinished_path
 from mmunkad.structures.records import ImageRecord, ImageSet
 
 _FOLDER = "built-in-1"  # a change to the pictures needs a new name
@@ -56,7 +56,7 @@ def builtin_folder() -> Path:
     """The set as a COCO export under the cache folder, written on first use."""
     folder = cache_root() / _FOLDER
     if not folder.is_dir():
-        partial = folder.with_name(f".{uuid.uuid4().hex}.partial")
+        partial = unfinished_path(folder)
         try:
             for seed, split in enumerate(_IMAGES):
                 _write_split(partial, split, np.random.RandomState(seed))  # a stream that NumPy never changes
@@ -86,7 +86,8 @@ def _write_split(folder: Path, split: str, rng: np.random.RandomState) -> None:
         labels = np.array([classes.index(kind) for kind in kinds if kind in classes])
         boxes, flags = boxes[: len(labels)].astype(np.float32), np.zeros(len(labels), bool)
         records.append(ImageRecord(path.name, path, _SIZE, _SIZE, boxes, labels, flags, flags))
-    write_coco(ImageSet(f"built-in {split}", classes, len(_KNOWN), tuple(records)), folder / f"{split}.json")
+    images = ImageSet(f"built-in {split}", classes, len(_KNOWN), tuple(records))
+    (folder / f"{split}.json").write_text(coco_text(images))  # not on record as an output, since it is data to be read
 
 
 def _layout(count: int, rng: np.random.RandomState) -> np.ndarray:

@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 
 from mmunkad.datasets.formats.source import UNLISTED, Box, Entry, Source
-from mmunkad.errors import UserError
-from mmunkad.runtime.images import inspect_image
+from mmunkad.errors import UserError, only_answer
+from mmunkad.runtime.images import inspect_image, unused_pages
 from mmunkad.structures.records import ImageRecord, ImageSet
 
 Splits = dict[str, set[str]]  # a split's name -> the names of its images
@@ -28,6 +28,11 @@ def check_all(source: Source) -> tuple[ImageSet, Splits]:
     source.entries = [entry for entry in source.entries if UNLISTED not in entry.splits]
     image_set, splits = check(source, images="required")
     _check_classes(source, image_set)
+    boxes = np.concatenate([np.empty((0, 4)), *(image.boxes for image in image_set.images)])
+    if len(boxes) and boxes.max() <= 1 and (boxes % 1).any():
+        source.error(f"{source.path}: every box lies in its image's first pixel; write pixels, not fractions")
+    if len(boxes) and all(image.crowd.all() for image in image_set.images):
+        source.error(f'{source.path}: every box is marked as a crowd, so none can be learnt; set "iscrowd" to 0')
     return image_set, splits
 
 
@@ -83,7 +88,9 @@ def _distinct(source: Source) -> list[Entry]:
     for entry in source.entries:
         first = by_path.setdefault(str(entry.path), entry)
         if first is not entry:
-            source.warn("images listed twice were kept once, with all their boxes", f"{entry.file}: {entry.name}")
+            with source.noting_errors():
+                _refuse_two_answers(first, entry)
+                source.warn("images listed twice were kept once, with all their boxes", f"{entry.file}: {entry.name}")
             seen = {(box.name, box.corners) for box in first.boxes}
             boxes = first.boxes + [box for box in entry.boxes if (box.name, box.corners) not in seen]
             by_path[str(entry.path)] = replace(first, boxes=boxes, splits=first.splits + entry.splits)
@@ -96,14 +103,25 @@ def _distinct(source: Source) -> list[Entry]:
     return sorted(entries, key=lambda entry: entry.name)
 
 
+def _refuse_two_answers(first: Entry, second: Entry) -> None:
+    """Two entries of one image must not be two versions of its labels, or two images of which one is missing."""
+    if {(box.name, box.corners) for box in first.boxes} != {(box.name, box.corners) for box in second.boxes}:
+        fix = "they differ, so move one away, or give the path of the one that you mean"
+        only_answer([first.file, second.file], f"{first.path}: its labels", fix)
+        names = (f'"{os.path.normpath(entry.name)}"' for entry in (first, second))
+        only_answer(names, f"{first.file}: {first.path}", "add the image that is missing, in its own folder")
+
+
 def _record(source: Source, entry: Entry, labels: dict[str, int], images: Opening) -> ImageRecord:
     boxes = entry.boxes
     if entry.size and (images == "unopened" or (images == "optional" and not os.path.isfile(entry.path))):
         width, height = entry.size
     else:
         if not os.path.isfile(entry.path):
-            raise UserError(f'{entry.file}: image "{entry.name}" is not at {entry.path}; add it or remove its entry')
+            raise UserError(f'{entry.file}: image "{entry.name}" is not on disk; add it or remove its entry')
         width, height, orientation = inspect_image(entry.path)
+        if pages := unused_pages(entry.path):
+            source.warn("of an image with several pages or frames, one was read", pages)
         if entry.size and entry.size != (width, height):
             sizes = f'{entry.file}: "{entry.name}" is annotated as {entry.size[0]}×{entry.size[1]}, '
             sizes += f"but is {width}×{height}"

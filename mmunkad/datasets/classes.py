@@ -6,22 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mmunkad.datasets.formats.source import suggestion
-from mmunkad.errors import UserError
+from mmunkad.errors import UserError, suggestion
+from mmunkad.structures.names import plain_name
 from mmunkad.structures.records import ImageSet
-
-VOC_CLASSES = (
-    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
-    *("dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
-)
-VOC_SPELLING = {
-    "airplane": "aeroplane",
-    "couch": "sofa",
-    "dining table": "diningtable",
-    "motorcycle": "motorbike",
-    "potted plant": "pottedplant",
-    "tv": "tvmonitor",
-}
+from mmunkad.structures.voc_classes import VOC_CLASSES, VOC_SPELLING
 
 
 def parse_known(text: str) -> tuple[str, ...]:
@@ -38,7 +26,7 @@ def select_known(known: Sequence[str] | None, classes: Sequence[str], where: obj
     """Check `known` against the `classes` of the data at `where`. None means all of them."""
     if known is None:
         return tuple(classes)
-    names = parse_known(known) if isinstance(known, str) else tuple(map(str, known))
+    names = tuple(plain_name(str(name)) for name in (parse_known(known) if isinstance(known, str) else known))
     if not names:
         raise UserError("the list of known classes is empty; name at least one, or leave it out")
     for index, name in enumerate(names):

@@ -1,14 +1,17 @@
 """Which images train, calibrate and score a model. No choice here looks at a label or at the order of a file."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+import os
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from mmunkad.datasets.check import Splits
-from mmunkad.datasets.formats.source import read_lines
+from mmunkad.datasets.formats.parsing import read_lines
 from mmunkad.errors import UserError
-from mmunkad.structures.records import ImageSet
+from mmunkad.runtime.manifest import sha256
+from mmunkad.structures.records import ImageRecord, ImageSet
 
 CALIBRATION = 0.1, 250  # a share of the images, and the most that are taken
 TEST = 0.2, 5000
@@ -33,16 +36,52 @@ def scored_split(splits: Splits) -> str | None:
     return next((split for split in order if split in splits), None)
 
 
-def train_and_test(names: set[str], splits: Splits, seed: int) -> tuple[set[str], set[str], str]:
-    """The names to train on, the names to score on, and the second in words. A `test` split is never trained on."""
+class Division(NamedTuple):
+    train: set[str]
+    test: set[str]
+    test_name: str  # in words
+    copies: dict[str, str]  # images that would have been scored, and the training image that each is a copy of
+
+
+def divide(image_set: ImageSet, splits: Splits, seed: int) -> Division:
+    """The images to train on and to score on. A `test` split is never trained on, and no copy of a training image is
+    scored while there is any other image to score.
+    """
+    names, copies = {image.name for image in image_set.images}, dict[str, str]()
     if split := scored_split(splits):
         test = splits[split] - splits.get("train", set())
         train = names - test - (splits.get("test", set()) - splits.get("train", set()))
-        if train and test:
-            return train, test, f"{split} split"
+        copies = copies_of(image_set, train, test)
+        if train and test - copies.keys():
+            return Division(train, test - copies.keys(), f"{split} split", copies)
         names = train or names
     test = draw(names, *TEST, f"test/{seed}")
-    return names - test, test, f"test split drawn with seed {seed}"
+    copies |= copies_of(image_set, names - test, test)
+    return Division(names - test, test - copies.keys() or test, f"test split drawn with seed {seed}", copies)
+
+
+def copies_of(image_set: ImageSet, originals: set[str], others: set[str]) -> dict[str, str]:
+    """Each of the images `others` that is byte for byte one of `originals`, and which."""
+
+    def ending(path: Path) -> bytes:
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - 4096, 0))
+            return hashlib.sha256(file.read()).digest()
+
+    def narrowed(group: list[ImageRecord], key: Callable[[Path], Hashable]) -> list[list[ImageRecord]]:
+        alike: dict[Hashable, list[ImageRecord]] = {}
+        for image in group:
+            alike.setdefault(key(image.path), []).append(image)
+        return [images for images in alike.values() if len({image.name in others for image in images}) == 2]
+
+    groups = [[i for i in image_set.images if (i.name in originals or i.name in others) and os.path.isfile(i.path)]]
+    for key in (os.path.getsize, ending, sha256):  # the cheap tests first
+        groups = [part for group in groups for part in narrowed(group, key)]
+    copies = {}
+    for group in groups:
+        original = next(image.name for image in group if image.name not in others)
+        copies |= {image.name: original for image in group if image.name in others}
+    return copies
 
 
 def listed(parts: Sequence[ImageSet], image_list: Path) -> set[tuple[int, str]]:

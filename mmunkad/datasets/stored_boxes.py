@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from mmunkad.datasets.formats.coco import write_coco
+from mmunkad.datasets.formats.coco_writer import coco_text
 from mmunkad.errors import UserError
+from mmunkad.runtime.files import write_text
 from mmunkad.structures.records import ImageSet
 
 FORMAT = 1
@@ -28,12 +29,12 @@ def write_pseudo_labels(folder: Path, images: ImageSet, found: Sequence[np.ndarr
     for record, rows in zip(images.images, found, strict=True):
         no = np.zeros(len(rows), bool)
         records.append(replace(record, boxes=rows[:, :4], labels=no.astype(np.int64), difficult=no, crowd=no))
-    write_coco(
+    text = coco_text(
         ImageSet(images.name, ("unknown",), 0, tuple(records)),
-        folder / PSEUDO_LABELS,
         info={"mmunkad_format": FORMAT, **info},
         extras=[{"score": rows[:, 4]} for rows in found],
     )
+    write_text(folder / PSEUDO_LABELS, text)
 
 
 def read_pseudo_labels(path: Path, images: ImageSet) -> list[np.ndarray]:

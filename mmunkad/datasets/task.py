@@ -6,20 +6,26 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from mmunkad.datasets.benchmark import TEST_SETS, Benchmark
 from mmunkad.datasets.builtin import BUILTIN_CLASSES, builtin_folder
 from mmunkad.datasets.check import Splits, check, check_all
-from mmunkad.datasets.classes import hide_unknown, join, parse_known, respell, select_known
+from mmunkad.datasets.classes import hide_unknown, join, respell, select_known
 from mmunkad.datasets.formats import read_source
-from mmunkad.datasets.formats.source import split_name, suggestion
-from mmunkad.datasets.splits import CALIBRATION, draw, listed, scored_split, subset, train_and_test
-from mmunkad.errors import UserError
+from mmunkad.datasets.formats.source import Source
+from mmunkad.datasets.formats.split_names import split_name
+from mmunkad.datasets.splits import CALIBRATION, Division, copies_of, divide, draw, listed, scored_split, subset
+from mmunkad.errors import UserError, suggestion
 from mmunkad.structures.records import ImageSet, Task
 
-__all__ = ["load_image_set", "load_task", "parse_known"]
-
 logger = logging.getLogger(__name__)
+
+
+class DataSet(NamedTuple):
+    source: Source
+    images: ImageSet
+    splits: Splits
 
 
 def load_task(
@@ -50,14 +56,23 @@ def _benchmark_task(benchmark: Benchmark, seed: int) -> Task:
     return _task(benchmark.voc, train, tests, benchmark.notes, seed)
 
 
+def check_and_divide(source: Source, seed: int) -> tuple[ImageSet, Splits, Division]:
+    """What `mmunkad check` reports and training starts from. Problems are noted on the source."""
+    image_set, splits = check_all(source)
+    division = divide(image_set, splits, seed)
+    for name, original in sorted(division.copies.items()):
+        kind = "were scored, for want of any other" if name in division.test else "are not scored"
+        source.warn(f"copies of training images {kind}", f"{name} is {original}")
+    return image_set, splits, division
+
+
 def _own_task(path: str | Path, known: Sequence[str] | None, seed: int) -> Task:
     source = read_source(path)
-    image_set, splits = check_all(source)
+    image_set, splits, (train, test, words, copies) = check_and_divide(source, seed)
     source.raise_errors()
     image_set = join(image_set.name, [image_set], select_known(known, image_set.classes, source.path))
-    train, test, words = train_and_test({image.name for image in image_set.images}, splits, seed)
     notes = source.notes()
-    if unused := len(image_set.images) - len(train) - len(test):
+    if unused := len(image_set.images) - len(train | test | copies.keys()):
         notes += (f"{unused} images of the test split are not used; score them with `mmunkad evaluate --split test`",)
     if shared := len(splits.get("train", set()) & splits.get(scored_split(splits) or "", set())):
         notes += (
@@ -74,7 +89,7 @@ def _task(where: Path, train: ImageSet, tests: dict[str, ImageSet], notes: tuple
     names = {image.name for image in train.images}
     held = draw(names, *CALIBRATION, f"calibration/{seed}")
     calibration, train = subset(train, "calibration", held), subset(train, "train", names - held)
-    if not any(len(image.boxes) for image in train.images):
+    if all(image.crowd.all() for image in train.images):
         raise UserError(
             f"{where}: no box of a known class is left to train on once the test and calibration images are "
             "set aside; label more images"
@@ -93,8 +108,15 @@ def load_image_set(
     Of each source it takes `split`; by default its own `val` or `test` split, or all of it if it has neither.
     `split="all"` takes every image, and is the default with an `image_list`. Repairs are logged as warnings.
     """
-    where = ", ".join(map(str, paths))
-    parts = _take_split([_read(path) for path in paths], split or ("all" if image_list else None), where)
+    return choose_images([read_data_set(path) for path in paths], known, split, image_list)
+
+
+def choose_images(
+    data_sets: Sequence[DataSet], known: Sequence[str] | None, split: str | None, image_list: Path | None
+) -> ImageSet:
+    """As `load_image_set`, for data sets that have been read."""
+    where = ", ".join(str(data_set.source.path) for data_set in data_sets)
+    parts = _take_split(data_sets, split or ("all" if image_list else None), where)
     parts = [respell(part, known or ()) for part in parts]
     classes = list(dict.fromkeys(name for part in parts for name in part.classes))
     title = " + ".join(part.name for part in parts)
@@ -111,27 +133,42 @@ def load_image_set(
     return replace(image_set, name=f"{title} ({len(image_set.images)} images)")
 
 
-def _read(path: str | Path) -> tuple[ImageSet, Splits]:
+def read_data_set(path: str | Path) -> DataSet:
     source = read_source(path)
     checked = check(source, images="optional")
     source.raise_errors()
     for note in source.notes():
         logger.warning("warning: %s", note)
-    return checked
+    return DataSet(source, *checked)
 
 
-def _take_split(sources: list[tuple[ImageSet, Splits]], split: str | None, where: str) -> list[ImageSet]:
+def _take_split(sources: Sequence[DataSet], split: str | None, where: str) -> list[ImageSet]:
     """A source that is not divided, such as one COCO file, is taken whole beside those that have the split."""
-    names = {"all"}.union(*(splits for _, splits in sources))
+    names = {"all"}.union(*(splits for *_, splits in sources))
     if split and split not in names:
         if split_name(split) not in names:
             raise UserError(f'{where}: has no split "{split}"; {suggestion(split, sorted(names))}')
         split = split_name(split)
     parts = []
-    for image_set, splits in sources:
+    for _, image_set, splits in sources:
         if (name := split or scored_split(splits)) in splits:
-            image_set = subset(image_set, f"{image_set.name} {name}", splits[name])
+            image_set = subset(image_set, f"{image_set.name} {name}", _held_out(image_set, splits, name, bool(split)))
         elif name not in (None, "all") and len(splits) > 1:
             raise UserError(f'{image_set.name}: has no split "{name}"; {suggestion(str(name), sorted(splits))}')
         parts.append(image_set)
     return parts
+
+
+def _held_out(image_set: ImageSet, splits: Splits, split: str, whole: bool) -> set[str]:
+    """A split's images. As in training, those that are also training images are left out, unless `whole`."""
+    names, train = splits[split], set().union(*(splits.get(key, ()) for key in ("train", "trainval")))
+    if split != scored_split(splits):
+        return names
+    seen = sorted((names & splits.get("train", set())) | copies_of(image_set, train - names, names).keys())
+    whole = whole or len(seen) == len(names)
+    if seen:
+        fate = "are scored all the same" if whole else f"are left out (--split {split} keeps them)"
+        logger.warning(
+            "warning: %d %s images are also training images, and %s; first: %s", len(seen), split, fate, seen[0]
+        )
+    return names if whole else names.difference(seen)

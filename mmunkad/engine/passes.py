@@ -15,12 +15,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from mmunkad.cache.digests import digest, file_digests
+from mmunkad.cache.digests import digest, image_digests
 from mmunkad.cache.features import reading_ahead, write_features
+from mmunkad.cache.folder import cache_root
 from mmunkad.datasets.dataset import OpenSetDataset
 from mmunkad.errors import UserError
 from mmunkad.models.detector import OpenSetFasterRCNN
-from mmunkad.runtime.files import cache_root
 from mmunkad.structures.records import ImageSet
 
 CACHE_FORMAT = 1
@@ -92,7 +92,7 @@ class Feeder:
         preparation = [list(self.pipeline[1:-1]), self.cfg.model.data_preprocessor, str(model.compute_dtype)]
         folder = cache_root() / "features" / digest(CACHE_FORMAT, trunk.digest, preparation)
         folder.mkdir(parents=True, exist_ok=True)
-        paths = [folder / f"{name}.npy" for name in file_digests(record.path for record in images.images)]
+        paths = [folder / f"{name}.npy" for name in image_digests(record.path for record in images.images)]
         size = 2 * trunk.out_channels * trunk.vit.patch_embed.num_patches
         missing = [index for index, path in enumerate(paths) if not path.exists() or path.stat().st_size < size]
         barrier()  # all processes must see the same list before any of them writes

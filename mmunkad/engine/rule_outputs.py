@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mmunkad.cache.digests import digest, file_digests
+from mmunkad.cache.digests import digest, image_digests
 from mmunkad.datasets.dataset import all_test_images
 from mmunkad.engine.checkpoints import save_pth
 from mmunkad.engine.passes import Feeder, progress_bar
@@ -27,7 +27,7 @@ def saved_outputs(
     feeder: Feeder, images: ImageSet, folder: Path, title: str, odin: Sequence[RejectionRule] = ()
 ) -> Iterator[tuple[ImageRecord, RoIOutputs]]:
     """Run the network on the images whose outputs are not in `folder` yet, then yield all of them."""
-    contents = file_digests(record.path for record in images.images)
+    contents = image_digests(record.path for record in images.images)
     files = [folder / f"{digest(contents[start : start + PART])}.pth" for start in range(0, len(contents), PART)]
     if missing := [index for index in range(len(contents)) if not files[index // PART].is_file()]:
         part = []

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mmunkad.datasets.formats.coco import write_coco
+from mmunkad.datasets.formats.coco_writer import coco_text
 from mmunkad.evaluation.detections import Detections
+from mmunkad.runtime.files import write_text
 from mmunkad.structures.records import ImageSet
 
 FORMAT = 1
@@ -43,4 +44,4 @@ class Discovery:
                 {"score": original + self.boxes.scores[rows].tolist(), "proposed": original + [True] * len(rows)}
             )
         whole = ImageSet(self.images.name, names, self.images.num_known, tuple(records))
-        write_coco(whole, path, info={"mmunkad_format": FORMAT}, extras=extras)
+        write_text(path, coco_text(whole, info={"mmunkad_format": FORMAT}, extras=extras))

@@ -50,6 +50,7 @@ class Result:
 
     def __str__(self) -> str:
         counts = "{images} images ({closed_images} closed, {wild_images} wild, {mixed_images} mixed)"
+        counts += ", {images_with_no_detection} with no detection"
         thresholds = ", ".join(f"{name} {value:.4g}" for name, value in self.thresholds.items() if value is not None)
         lines = [f"{self.image_set}: {counts.format(**self.image_counts)}", f"protocol {self.protocol}; {thresholds}"]
         width = max(map(len, [*self.metrics, *self.curves]))

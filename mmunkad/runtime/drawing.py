@@ -9,7 +9,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from mmunkad.runtime.files import atomic_path
+from mmunkad.runtime.manifest import Manifest
 from mmunkad.runtime.palette import open_set_meta
+
+LONGEST_SIDE = 65_500  # what a JPEG file can hold
 
 
 @cache
@@ -22,7 +25,10 @@ def draw_detections(
 ) -> Image.Image:
     """`image` is RGB, and label `len(known)` is unknown."""
     meta, picture = open_set_meta(known), Image.fromarray(image)
-    pen, size = ImageDraw.Draw(picture), max(11, max(picture.size) // 45)
+    if max(picture.size) > LONGEST_SIDE:
+        picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+        boxes = boxes * np.tile(np.divide(picture.size, image.shape[1::-1]), 2)
+    pen, size = ImageDraw.Draw(picture), max(11, min(max(picture.size) // 45, min(picture.size) // 10))
     order = np.argsort(scores)
     for index in order:
         pen.rectangle(boxes[index].tolist(), outline=meta["palette"][labels[index]], width=max(2, size // 6))
@@ -35,6 +41,6 @@ def draw_detections(
     return picture
 
 
-def save_picture(picture: Image.Image, path: Path) -> None:
-    with atomic_path(path) as partial:
+def save_picture(picture: Image.Image, path: Path, manifest: Manifest | None = None) -> None:
+    with atomic_path(path, manifest) as partial:
         picture.save(partial, "JPEG", quality=90)

@@ -1,35 +1,56 @@
 """Which photos a user's paths mean, and a distinct name for each."""
 
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from mmunkad.errors import UserError
-from mmunkad.runtime.images import IMAGE_SUFFIXES
+from mmunkad.runtime.images import IMAGE_SUFFIXES, is_image
+from mmunkad.runtime.listing import Listing, list_files
+
+NOT_IMAGES = "files of other kinds were passed over"
 
 
-def photos_in(path: Path) -> list[Path]:
-    """A file itself, or the images in a folder and below it, less hidden ones such as macOS's `._` files."""
-    if not path.is_dir():
-        return [path]
-    found = []
-    for folder, folders, files in os.walk(path):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        visible = (Path(folder, name) for name in files if not name.startswith("."))
-        found += [file for file in visible if file.suffix.lower() in IMAGE_SUFFIXES]
-    if not found:
-        raise UserError(f"{path}: holds no image ({', '.join(IMAGE_SUFFIXES)})")
-    return sorted(found)
+@dataclass(frozen=True)
+class Photos:
+    paths: dict[str, Path]  # by the path below the input folder; if two would share it, below the folder above all
+    notes: list[str]  # one line for each kind of file that was passed over
 
 
-def named_photos(inputs: Sequence[Path]) -> dict[str, Path]:
-    """Each photo by its path below its input folder; if two would share a name, below the folder above them all."""
+def find_photos(inputs: Iterable[str | os.PathLike]) -> Photos:
+    """Each file itself, and the images in each folder and below it."""
     roots: dict[Path, Path] = {}
+    skipped = Listing()
     for given in (Path(os.path.abspath(path)) for path in inputs):
-        for photo in photos_in(given):
-            roots.setdefault(photo, given if given.is_dir() else given.parent)
+        if not os.path.exists(given):
+            raise UserError(f"{given}: no such image file or folder")
+        if not given.is_dir():
+            roots.setdefault(given, given.parent)
+            continue
+        listing = list_files(given)
+        for path in listing.files:
+            if not is_image(path):
+                listing.pass_over(NOT_IMAGES, path)
+        if not (images := sorted(filter(is_image, listing.files))):
+            raise UserError("; ".join([f"{given}: holds no image ({', '.join(IMAGE_SUFFIXES)})", *_notes(listing)]))
+        for path in images:
+            roots.setdefault(path, given)
+        for reason, paths in listing.passed_over.items():
+            skipped.passed_over.setdefault(reason, []).extend(paths)
     named = {photo.relative_to(root).as_posix(): photo for photo, root in roots.items()}
     if len(named) < len(roots):
         common = os.path.commonpath(list(roots.values()))
         named = {photo.relative_to(common).as_posix(): photo for photo in roots}
-    return named
+    return Photos(named, _notes(skipped))
+
+
+def _notes(listing: Listing) -> list[str]:
+    notes = []
+    for reason, paths in listing.passed_over.items():
+        suffixes = Counter(path.suffix.lower() or "with no suffix" for path in paths).most_common()
+        count = ", ".join(f"{number} {suffix}" for suffix, number in suffixes) if reason == NOT_IMAGES else len(paths)
+        names = ", ".join([str(paths[0]), *(path.name for path in paths[1:5]), *["…"] * (len(paths) > 5)])
+        notes.append(f"{reason} ({count}): {names}")
+    return notes

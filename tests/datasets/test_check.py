@@ -13,7 +13,7 @@ from pycocotools.coco import COCO
 from mmunkad.cli.main import main
 from mmunkad.datasets.check import check_all
 from mmunkad.datasets.formats import read_source
-from mmunkad.datasets.formats.coco import write_coco
+from mmunkad.datasets.formats.coco_writer import coco_text
 from mmunkad.datasets.task import load_image_set, load_task
 from mmunkad.errors import UserError
 from mmunkad.runtime.images import read_image
@@ -143,15 +143,15 @@ def test_yaml_keeps_names_as_written(tmp_path):
 @pytest.mark.parametrize(
     ("write", "file", "content", "warning"),
     [
-        (as_voc, "a.xml", None, "images with no XML file were left out"),
-        (as_voc, "notes.xml", "<notes/>", "XML files that are not VOC were not read"),
-        (as_voc, "all.json", coco(ALL), "files of another format than VOC XML were not read"),
+        (as_voc, "a.xml", None, "images that no label file or split names were left out"),
+        (as_voc, "notes.xml", "<notes/>", "files that are no part of this VOC XML data set were not read"),
+        (as_voc, "all.json", coco(ALL), "files that are no part of this VOC XML data set were not read"),
         (as_voc, "a.xml", xml("a", [("Cat", *CAT[1:])]), "classes spelt almost alike were kept apart"),
         (as_yolo, "labels/a.txt", None, "images with no label file were kept, with no boxes"),
         (as_yolo, "images/a.jpg", None, "label files with no image were left out"),
         (as_coco, "boxes.json", coco(ALL, ["cat", "dog", "owl"]), "classes with no box were kept"),
         (as_coco, "boxes.json", coco(ALL, ["cat", "dog", "cat"]), "categories with the same name were joined"),
-        (as_coco, "more.json", coco({"a": [CAT]}), "images listed twice were kept once, with all their boxes"),
+        (as_coco, "more.json", coco({"a": ALL["a"]}), "images listed twice were kept once, with all their boxes"),
     ],
 )
 def test_warnings(tmp_path, write, file, content, warning):
@@ -176,11 +176,11 @@ ENTITIES = "".join(f'<!ENTITY e{level + 1} "{f"&e{level};" * 10}">' for level in
         (as_coco, "boxes.json", '{"id": 2, "file', '{"id": 1, "file', "images[1]: id 1 is used twice"),
         (as_coco, "boxes.json", '{"id": 2, "name', '{"id": 1, "name', "categories[1]: id 1 is used twice"),
         (as_coco, "boxes.json", '"file_name"', '"file"', 'images[0]: needs a text or a whole number as "file_name"'),
-        (as_coco, "boxes.json", "a.jpg", "gone.jpg", 'image "gone.jpg" is not at'),
+        (as_coco, "boxes.json", "a.jpg", "gone.jpg", 'image "gone.jpg" is not on disk'),
         (as_coco, "boxes.json", '"width": 100', '"width": 200', '"a.jpg" is annotated as 200×50, but is 100×50'),
         (as_coco, "boxes.json", '"images"', '"photos"', 'has no "images" and "categories" lists'),
         (as_coco, "boxes.json", "}]}", "", "is not valid UTF-8 JSON"),
-        (as_voc, "a.xml", "</annotation>", "", "is not valid UTF-8 XML"),
+        (as_voc, "a.xml", "</annotation>", "", "is not valid XML"),
         (as_voc, "a.xml", "<xmin>11", "<xmin>11,5", "object 1: <xmin> is '11,5'"),
         (as_voc, "a.xml", "<name>cat</name>", "", "object 1: needs a <name>"),
         (as_voc, "a.xml", "<ann", f'<!DOCTYPE a [<!ENTITY e0 "x">{ENTITIES}]><ann', "declares an XML entity"),
@@ -205,7 +205,7 @@ def test_errors_name_the_file_and_the_item(tmp_path, write, file, old, new, mess
 
 @pytest.mark.parametrize(
     ("write", "file", "mib"),
-    [(as_coco, "boxes.json", 2048), (as_voc, "a.xml", 32), (as_yolo, "labels/a.txt", 32), (as_yolo, "data.yaml", 1)],
+    [(as_coco, "boxes.json", 2048), (as_voc, "a.xml", 256), (as_yolo, "labels/a.txt", 32), (as_yolo, "data.yaml", 1)],
 )
 def test_size_limits(tmp_path, write, file, mib):
     path = write(tmp_path, ALL)
@@ -246,7 +246,7 @@ def test_write_coco_is_read_by_pycocotools_and_by_us(tmp_path):
     data["annotations"][1]["attributes"] = {"difficult": True}
     image_set = load_image_set([put(tmp_path / "in.json", data)], None)
     extras = [{"score": np.float32([0.5, 0.25]), "group": [None, 3]}, {}, {"score": []}, {}]
-    write_coco(image_set, tmp_path / "out.json", info={"tau": 2}, extras=extras)
+    put(tmp_path / "out.json", coco_text(image_set, info={"tau": 2}, extras=extras))
     written = COCO(tmp_path / "out.json")
     assert written.dataset["info"]["tau"] == 2
     assert [(a.get("score"), a.get("group")) for a in written.imgToAnns[1]] == [(0.5, None), (0.25, 3)]
@@ -277,7 +277,7 @@ def test_command_lists_every_error_and_exports_nothing(tmp_path, capsys):
 
 def test_command_never_exports_over_its_input(tmp_path):
     path = as_coco(tmp_path, ALL)
-    with pytest.raises(SystemExit, match="is part of the data set"):
+    with pytest.raises(SystemExit, match="is an input, and would be overwritten"):
         main(["check", str(tmp_path), "--export", str(path)])
     assert json.loads(path.read_text()) == coco(ALL)
 
@@ -288,6 +288,7 @@ def test_command_does_not_import_torch(tmp_path):
     assert output.endswith("False\n")
 
 
-def test_one_accent_stored_in_two_ways_is_reported(tmp_path):
-    _, [problem] = checked(as_voc(tmp_path, {"a": [("caf\u00e9", *CAT[1:]), ("cafe\u0301", *CAT[1:])]}))
-    assert problem.kind == "classes spelt almost alike were kept apart"
+def test_names_that_look_the_same_are_one_class(tmp_path):
+    boxes = [("caf\u00e9 cup", *CAT[1:]), ("cafe\u0301\xa0cup", 1, 2, 3, 4)]
+    image_set, problems = checked(as_voc(tmp_path, {"a": boxes}))
+    assert (image_set.classes, image_set.images[0].labels.tolist(), problems) == (("caf\u00e9 cup",), [0, 0], [])

@@ -1,12 +1,13 @@
 """Each tool's export of one data set gives the same boxes, with no problem reported."""
 
 import pytest
-from exports import ALL, TRAIN, VAL, coco, contents, labels, pictures, put, xmls
+from exports import ALL, TRAIN, VAL, coco, contents, cvat, labelmes, labels, pictures, put, xmls
 
 from mmunkad.datasets.check import check_all
 from mmunkad.datasets.formats import read_source
 
 LAYOUTS = []
+UNREAD = "files that are no part of this {} data set were not read"
 
 
 def layout(*entry_points, split=True, warnings=()):
@@ -17,7 +18,7 @@ def layout(*entry_points, split=True, warnings=()):
     return register
 
 
-@layout("annotations")
+@layout("annotations", warnings=[UNREAD.format("COCO JSON")] * 2)
 def coco_2017(root):
     for name, data in {"train2017": TRAIN, "val2017": VAL}.items():
         pictures(root / name, data)
@@ -71,7 +72,7 @@ def voc_devkit(root):
         put(root / f"VOC2007/ImageSets/Main/{name}.txt", text)
 
 
-@layout(split=False, warnings=["listed images with no XML file were kept, with no boxes"])
+@layout(split=False, warnings=["listed images with no XML file were kept, with no boxes", UNREAD.format("VOC XML")])
 def voc_cvat(root):
     pictures(root / "JPEGImages/day 1", ALL)
     xmls(root / "Annotations/day 1", {stem: boxes for stem, boxes in ALL.items() if boxes})
@@ -145,7 +146,7 @@ def yolo_roboflow_darknet(root):
         put(root / name / "_darknet.labels", "cat\ndog")
 
 
-@layout("classes.txt", split=False)
+@layout("classes.txt", split=False, warnings=[UNREAD.format("YOLO")])
 def yolo_label_studio(root):
     pictures(root / "images", ALL)
     labels(root / "labels", ALL)
@@ -158,6 +159,32 @@ def yolo_labelimg(root):
     pictures(root / "photos", ALL)
     labels(root / "saved", ALL)
     put(root / "saved/classes.txt", "\ufeffcat\r\ndog\r\n\r\n")
+
+
+@layout()
+def labelme_beside_the_photos(root):
+    for name, data in {"train": TRAIN, "val": VAL}.items():
+        pictures(root / name, data)
+        labelmes(root / name, data)
+
+
+@layout("saved", split=False)
+def labelme_with_an_output_folder_on_windows(root):
+    pictures(root / "photos", ALL)
+    labelmes(root / "saved", ALL, prefix="..\\photos\\")
+
+
+@layout("annotations.xml", split=False)
+def cvat_task(root):
+    pictures(root / "images", ALL)
+    put(root / "annotations.xml", cvat({"": ALL}))
+
+
+@layout("annotations.xml")
+def cvat_project(root):
+    pictures(root / "images/Train", TRAIN)
+    pictures(root / "images/Validation", VAL)
+    put(root / "annotations.xml", cvat({"Train": TRAIN, "Validation": VAL}))
 
 
 @pytest.mark.parametrize(("write", "entry", "split", "warnings"), LAYOUTS)

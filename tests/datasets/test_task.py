@@ -6,8 +6,9 @@ from exports import ALL, as_coco, as_voc, as_yolo, coco, contents, labels, pictu
 
 from mmunkad.datasets.benchmark import VOC_CLASSES, benchmark_set
 from mmunkad.datasets.builtin import builtin_folder
+from mmunkad.datasets.classes import parse_known
 from mmunkad.datasets.splits import CALIBRATION, draw
-from mmunkad.datasets.task import load_image_set, load_task, parse_known
+from mmunkad.datasets.task import load_image_set, load_task
 from mmunkad.errors import UserError
 
 BOX = 10, 5, 40, 25

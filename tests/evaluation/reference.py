@@ -82,8 +82,8 @@ class Reference:
     def mean_ap(self, records, eleven_points=False):
         return mean(self.ap(label, records, eleven_points) for label in range(self.unknown))
 
-    def open_set_errors(self):
-        errors = [self.misnamed(d) for d in self.found if d.kept and self.misnamed(d)]
+    def open_set_errors(self, counts=lambda d: d.kept):
+        errors = [self.misnamed(d) for d in self.found if counts(d) and self.misnamed(d)]
         return {"A_OSE": len(errors), "misnamed_objects": len(set(errors))}
 
     def unknown_recall(self, cap=None):
@@ -132,8 +132,9 @@ def owod(image_set, detections):
             errors += sum(ref.misnamed(d) is not None for d, _, _ in points)
             judged += points[-1][1] + points[-1][2]
     return {
-        **ref.open_set_errors(),
+        **ref.open_set_errors(lambda d: d.score >= 0.05),
         "mAP": ref.mean_ap(ref.records),
+        "mAP_11_point": ref.mean_ap(ref.records, eleven_points=True),
         "mAP_closed": ref.mean_ap(ref.closed),
         "WI": percent(errors, judged),
         "U_recall": ref.unknown_recall(),
@@ -150,9 +151,10 @@ def dhamija(image_set, detections):
             objects, points = ref.objects(label, ref.closed), ref.curve(label, ref.closed)
             if objects and points and points[-1][1]:
                 last = next((point for point in points if sum(point[1:]) == sum(points[-1][1:])), None)
-                d, tp, fp = next((point for point in points if point[1] / objects >= level), last)
-                above = ref.found[: next(place for place, other in enumerate(ref.found) if other is d)]
-                closed += tp / (tp + fp)
-                opened += tp / (tp + fp + sum(other.label == label and other.record in ref.wild for other in above))
+                reaching = [point for point in points if point[1] / objects >= level and sum(point[1:])] or [last]
+                wild = [place for place, d in enumerate(ref.found) if d.label == label and d.record in ref.wild]
+                places = {id(d): place for place, d in enumerate(ref.found)}
+                closed += max(tp / (tp + fp) for _, tp, fp in reaching)
+                opened += max(tp / (tp + fp + sum(w < places[id(d)] for w in wild)) for d, tp, fp in reaching)
         figures[f"WI_{level}"] = percent(closed - opened, opened)
     return figures

@@ -114,7 +114,7 @@ def test_a_resample_equals_the_set_with_its_images_repeated():
     assert {name: figure[1] for name, figure in figures.items()} == pytest.approx(
         {k: result.metrics[k] for k in figures}
     )
-    assert result.image_counts == Truth.of(images).image_counts()
+    assert result.image_counts == Truth.of(images).image_counts() | {"images_with_no_detection": 0}
 
 
 def test_halves_keep_the_wilderness_ratio_and_share_no_image():

@@ -99,7 +99,7 @@ def test_a_plain_coco_results_file(score):
         ([*OWN, "--known", "cat", "--set", "wr1"], "use --split"),
         ([*VOC, "--split", "val"], "use --set"),
         ([*VOC, "--score-thr", "nan"], "give a number"),
-        ([*VOC, "--json", "./found.json"], "would overwrite"),
+        ([*VOC, "--json", "./found.json"], "would be overwritten"),
         ([*VOC, "--detections", "other.json"], "other.json: no such file"),
         (VOC, 'found.json: entry 0: image "stray.jpg" is not in WR1'),
     ],

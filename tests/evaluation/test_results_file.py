@@ -4,7 +4,7 @@ import pytest
 from evaluation.made_up import CAT, DOG, UNKNOWN, ZEBRA, image, image_set
 
 from mmunkad.errors import UserError
-from mmunkad.evaluation.results_file import read_results
+from mmunkad.evaluation.results_file import ReadingOptions, read_results
 
 IMAGES = image_set(
     image("000001.jpg", image_id="000001", path="/voc/JPEGImages/000001.jpg"),
@@ -23,14 +23,15 @@ def read(tmp_path):
     def read(*changes, images=IMAGES, **options):
         entries = [{key: value for key, value in (ENTRY | change).items() if value is not None} for change in changes]
         (tmp_path / "found.json").write_text(json.dumps(entries))
-        return read_results(tmp_path / "found.json", images, **options)
+        all_images = options.pop("all_images", tuple)
+        return read_results(tmp_path / "found.json", images, ReadingOptions(**options), all_images)
 
     return read
 
 
 def test_a_box_is_x_y_width_height(read):
     found, left_out = read({})
-    assert (found.boxes.tolist(), found.scores.tolist(), left_out) == ([[1, 2, 4, 6.5]], [0.5], 0)
+    assert (found.boxes.tolist(), found.scores.tolist(), left_out) == ([[1, 2, 4, 6.5]], [0.5], [])
 
 
 def test_an_empty_list_is_no_detections(read):
@@ -85,7 +86,7 @@ def test_kept_outranks_the_score_threshold(read):
 def test_other_images_of_the_data_are_left_out(read):
     options = {"all_images": lambda: [*IMAGES.images, image("c.jpg", image_id=7)]}
     found, left_out = read({"file_name": "c.jpg"}, {}, **options)
-    assert (found.images.tolist(), left_out) == ([0], 1)
+    assert (found.images.tolist(), left_out) == ([0], ["1 detection on other images of the data left out"])
     with pytest.raises(UserError, match="no detection is on an image of the set"):
         read({"file_name": "c.jpg"}, **options)
     with pytest.raises(UserError, match=r"image_id 7 may be 000007\.jpg or c\.jpg"):

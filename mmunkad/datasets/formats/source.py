@@ -1,26 +1,16 @@
-"""What a reader finds in annotation files, before `check.py` turns it into records, and what the readers share."""
+"""What a reader finds in annotation files, before `check.py` turns it into records."""
 
-import math
-import os
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mmunkad.errors import UserError
-
-MAX_JSON_BYTES = 2 * 2**30
-MAX_TEXT_BYTES = 256 * 2**20  # image lists
-MAX_LABEL_BYTES = 32 * 2**20  # one image's XML or YOLO labels
-MAX_YAML_BYTES = 2**20
+from mmunkad.structures.names import plain_name
 
 UNLISTED = "unlisted"  # the split of an image that is in none of its data set's lists
-
-_SPLITS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
 
 class Box(NamedTuple):
@@ -63,6 +53,7 @@ class Source:
     category_ids: dict[int, str] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    files: set[Path] = field(default_factory=set)  # besides its entries': those that it read, or names in a problem
 
     def error(self, text: str) -> None:
         self.problems.append(Problem(None, text))
@@ -78,6 +69,17 @@ class Source:
         except UserError as error:
             self.error(f"{where}: {error}" if where else str(error))
 
+    def all_files(self) -> set[Path]:
+        return self.files.union(*((entry.file, entry.path) for entry in self.entries))
+
+    def settle_classes(self) -> None:
+        """Spell each class in one way, and add, in order of name, those that only the boxes mention."""
+        used = {box.name for entry in self.entries for box in entry.boxes}
+        for entry in self.entries if any(name != plain_name(name) for name in used) else ():
+            entry.boxes = [box._replace(name=plain_name(box.name)) for box in entry.boxes]
+        self.classes = list(dict.fromkeys([*map(plain_name, self.classes), *sorted(map(plain_name, used))]))
+        self.category_ids = {key: plain_name(name) for key, name in self.category_ids.items() if name}
+
     def raise_errors(self) -> None:
         errors = [problem.text for problem in self.problems if problem.kind is None]
         if len(errors) > 5:
@@ -90,73 +92,3 @@ class Source:
         counts = Counter(problem.kind for problem in self.problems if problem.kind)
         first = {problem.kind: problem.text for problem in reversed(self.problems)}
         return tuple(f"{kind} ({count}); first: {first[kind]}" for kind, count in counts.items())
-
-
-def read_bytes(path: Path, limit: int) -> bytes:
-    try:
-        if path.stat().st_size > limit:
-            raise UserError(f"{path}: is larger than {limit // 2**20} MiB, the limit for such a file; split it")
-        return path.read_bytes()
-    except OSError as error:
-        raise UserError(f"{path}: cannot be read: {error.strerror}") from error
-
-
-def read_lines(path: Path, limit: int = MAX_TEXT_BYTES) -> list[tuple[int, str]]:
-    """The lines that are not blank, stripped, with their numbers."""
-    try:
-        text = read_bytes(path, limit).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
-    return [(index, line.strip()) for index, line in enumerate(text.splitlines(), 1) if line.strip()]
-
-
-def files_under(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """The files below `folder` with such a suffix, in any case, sorted; hidden files and folders are not data."""
-    found, seen = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in seen:  # a link back to a folder above
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        base = Path(parent)
-        found += [base / name for name in sorted(names) if name.lower().endswith(suffixes) and name[0] != "."]
-    return found
-
-
-def to_number(value: Any, what: str) -> float:
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if not math.isfinite(number):
-        raise UserError(f"{what} is {value!r:.60}; write a finite number, such as 12.5")
-    return number
-
-
-def to_flag(value: Any, what: str) -> bool:
-    text = str(value or 0).strip().lower()
-    if text not in ("0", "0.0", "false", "", "unspecified", "1", "1.0", "true"):
-        raise UserError(f"{what} is {value!r:.60}; write 0 or 1")
-    return text in ("1", "1.0", "true")
-
-
-def to_size(width: Any, height: Any) -> tuple[int, int] | None:
-    """None where a tool left the size out, or wrote 0 or -1 for it."""
-    size = round(to_number(width or 0, "the width")), round(to_number(height or 0, "the height"))
-    return size if min(size) > 0 else None
-
-
-def split_name(text: str) -> str | None:
-    """`train`, `val`, `trainval` or `test` for the usual spellings, such as `instances_val2017` and `Validation`."""
-    words = [_SPLITS.get(word, word) for word in re.findall("[a-z]+", text.lower())]
-    return next((word for word in reversed(words) if word in ("train", "val", "trainval", "test")), None)
-
-
-def suggestion(name: str, names: Iterable[str]) -> str:
-    """The end of a message about a name that is not among `names`."""
-    by_case = {other.casefold(): other for other in names}
-    if close := get_close_matches(name.casefold(), by_case, n=1):
-        return f'did you mean "{by_case[close[0]]}"?'
-    return "it has " + (", ".join(list(by_case.values())[:30]) or "none") + (", …" if len(by_case) > 30 else "")

@@ -1,206 +1,185 @@
-"""YOLO text labels, with a `data.yaml` (Ultralytics, Roboflow, CVAT) or a list of names (Darknet, LabelImg, ...)."""
+"""YOLO data sets, with a `data.yaml` (Ultralytics, Roboflow, CVAT) or a list of names (Darknet, LabelImg, ...)."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
+from mmunkad.datasets.formats.export import Export
+from mmunkad.datasets.formats.parsing import read_lines
+from mmunkad.datasets.formats.source import UNLISTED, Entry, Source
+from mmunkad.datasets.formats.split_names import split_name, splits_among
+from mmunkad.datasets.formats.yolo_labels import BOXES, POLYGONS, read_labels
+from mmunkad.errors import UserError, only_answer
+from mmunkad.runtime.images import is_image
+from mmunkad.runtime.listing import list_files
 
-from mmunkad.datasets.formats.source import (
-    MAX_LABEL_BYTES,
-    MAX_YAML_BYTES,
-    UNLISTED,
-    Box,
-    Entry,
-    Source,
-    files_under,
-    read_bytes,
-    read_lines,
-    split_name,
-    to_number,
-)
-from mmunkad.errors import UserError
-from mmunkad.runtime.images import IMAGE_SUFFIXES
+FORMAT = "YOLO"
 
-_NAMES_FILES = ("classes.txt", "*.names", "_darknet.labels")
 _NO_VALUE = ("", "~", "null", "Null", "NULL")
+_TASKS = {"detect": BOXES, "pose": BOXES, "segment": POLYGONS, "obb": POLYGONS}
+_MOST_CLASSES = 100_000
 
 
-def yaml_files(folder: Path) -> list[Path]:
-    """The YAML files in `folder` that describe a data set; `data.yaml` alone if it is there."""
-    files = sorted(file for pattern in ("[!.]*.yaml", "[!.]*.yml") for file in folder.glob(pattern))
-    return [file for file in files if file.name == "data.yaml"] or [file for file in files if "names" in _load(file)]
+def is_data_yaml(config: dict[str, Any]) -> bool:
+    has_split = splits_among(config) or any(value == f"{key}.txt" for key, value in config.items())
+    return bool(has_split) and ("names" in config or "nc" in config)
 
 
-def names_files(folder: Path) -> list[Path]:
-    files = [file for name in _NAMES_FILES for depth in ("", "*/", "*/*/") for file in folder.glob(depth + name)]
-    return sorted(file for file in files if not file.name.startswith("."))
+def is_names_file(file: Path) -> bool:
+    return file.name.lower() in ("classes.txt", "_darknet.labels") or file.suffix.lower() == ".names"
 
 
-def read_yolo_yaml(file: Path) -> Source:
+def read_yolo_yaml(file: Path, config: dict[str, Any]) -> Source:
     """Read the splits that a `data.yaml` names: each is a folder, a list of images in a file, or several of these."""
-    config = _load(file)
-    source = _with_classes(file, _yaml_names(file, config))
-    root = str(config["path"]).replace("\\", "/") if isinstance(config.get("path"), str) else ""
-    bases = [file.parent / os.path.expanduser(root), file.parent, file.parent / Path(root).name]
-    lists = []
-    for key, value in config.items():
-        values = [text for text in (value if isinstance(value, list) else [value]) if text not in _NO_VALUE]
-        split = split_name(key) if key.isalpha() else None
-        # CVAT names a list after each subset, whatever the user called it.
-        if not split and value != f"{key}.txt":
+    source = Source(file, FORMAT, files={file})
+    root = config["path"] if isinstance(config.get("path"), str) and config["path"] not in _NO_VALUE else ""
+    texts: dict[Path, str] = {}
+    for key, split, text in _splits(file, config):
+        where = f'{file}: {key}: "{text}"'
+        place = _find(source, text, file.parent, root)
+        if place is None and (split == "test" or (split == "val" and text == "../valid/images")):
+            source.warn("splits that are not on disk were left out", where)  # Roboflow names them even when empty
             continue
-        for text in values:
-            if not isinstance(text, str):
-                raise UserError(f'{file}: "{key}" must be a folder, a .txt list of images, or a list of those')
-            place = _find(text, bases)
-            if place is None and split in ("val", "test"):  # Roboflow names them even when they are empty
-                source.warn("splits that are not on disk were left out", f'{file}: {key}: "{text}"')
-            elif place is None:
-                source.error(f'{file}: {key}: "{text}" is not on disk; give its path from the folder of this file')
-            elif place.is_dir():
-                for image in files_under(place, IMAGE_SUFFIXES):
-                    name = image.relative_to(place).as_posix()
-                    source.entries.append(Entry(name, image, file, splits=(split or key,)))
-            else:
-                lists.append(place)
-                for image in _listed(source, place, bases):
-                    source.entries.append(Entry(image.name, image, file, splits=(split or key,)))
-    _read_labels(source, [], lists, pose="kpt_shape" in config)
+        if place is None:
+            source.error(f"{where} is not on disk; give its path from the folder of this file")
+            continue
+        if Path(texts.setdefault(place, text)) != Path(text) and not os.path.exists(file.parent / root / text):
+            source.error(
+                f'{where} and "{texts[place]}" both lead to {place}; give their paths from this file\'s folder'
+            )
+        if place.is_dir():
+            for image in filter(is_image, list_files(place).files):
+                source.entries.append(Entry(image.relative_to(place).as_posix(), image, file, splits=(split,)))
+        else:
+            source.entries += [
+                Entry(i.name, i, file, splits=(split,)) for i in _listed(source, place, file.parent, root)
+            ]
+    folders = {file.parent, *(place.parent / "labels" for place in texts), *texts}
+    names_files = [other for folder in sorted(folders) for other in list_files(folder, 0).files if is_names_file(other)]
+    _set_classes(source, _yaml_names(source, file, config, names_files))
+    if not (source.entries or source.problems):
+        raise UserError(f'{file}: leads to no image; give the folder of the training images, as in "train: images"')
+    source.files.update(names_files)
+    long_rows = BOXES if "kpt_shape" in config else _TASKS.get(str(config.get("task")))
+    read_labels(source, [], set(source.files), long_rows)
     return source
 
 
-def read_yolo_folder(folder: Path) -> Source:
-    """Read every image under `folder`. Splits come from lists such as `train.txt`, else from folder names."""
-    files = names_files(folder)
-    if not files:
-        raise UserError(f"{folder}: has no classes.txt; add one, with one class name on each line")
-    names = {number - 1: name for number, name in read_lines(files[0])}
-    for other in files[1:]:
-        if read_lines(other) != read_lines(files[0]):
-            raise UserError(f"{other}: names other classes than {files[0]}; make the two the same")
-    source = _with_classes(folder, names)
-    if gaps := [key + 1 for key in range(len(names)) if key not in names]:
-        source.error(f"{files[0]}: line {gaps[0]} is blank, so the later classes' numbers are in doubt; remove it")
-    images = files_under(folder, IMAGE_SUFFIXES)
+def read_yolo_folder(export: Export) -> Source:
+    """Read every image of the export. Splits come from lists such as `train.txt`, else from folder names."""
+    names_files = list(filter(is_names_file, export.listing.files))
+    if not names_files:
+        raise UserError(f"{export.root}: has no classes.txt; add one, with one class name on each line")
+    source = Source(export.path, FORMAT, files={*names_files, export.root / "obj.data"})
+    _set_classes(source, _listed_names(names_files))
+    images = list(filter(is_image, export.listing.files))
     stems = {image.stem for image in images}
-    lists = [file for file in sorted(folder.glob("[!.]*.txt")) if split_name(file.stem) and file.stem not in stems]
-    members = {file: set(_listed(source, file, [folder])) for file in lists}
+    beside = [file for file in export.files(".txt") if file.parent == export.root and file.stem not in stems]
+    splits = splits_among(file.stem for file in beside)
+    lists = {file: set(_listed(source, file, export.root)) for file in beside if file.stem in splits}
     for image in images:
         if lists:
-            splits = tuple(str(split_name(file.stem)) for file in lists if image in members[file]) or (UNLISTED,)
+            own = tuple(splits[file.stem] for file, listed in lists.items() if image in listed) or (UNLISTED,)
         else:
-            splits = tuple(filter(None, map(split_name, image.relative_to(folder).parts[:-1])))[-1:]
-        source.entries.append(Entry(image.name, image, files[0], splits=splits))
-    _read_labels(source, [files[0].parent, folder / "labels"], [*files, *lists], pose=False)
+            own = tuple(filter(None, [export.split_of(image)]))
+        source.entries.append(Entry(image.name, image, names_files[0], splits=own))
+    has_one_place = len({file.parent for file in names_files}) == 1
+    also_in = [*[names_files[0].parent] * has_one_place, export.root / "labels"]
+    read_labels(source, also_in, set(source.files), None)
     return source
 
 
-def _load(file: Path) -> dict[str, Any]:
-    try:  # BaseLoader makes every value text, so that a class named `no` or `007` keeps its name
-        config = yaml.load(read_bytes(file, MAX_YAML_BYTES), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{file}: is not valid UTF-8 YAML: {' '.join(str(error).split())}") from error
-    return config if isinstance(config, dict) else {}
+def _splits(file: Path, config: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+    """Each key that names a split, that split, and each path that the key has."""
+    splits = splits_among(config)
+    for key, value in config.items():
+        if key in splits or value == f"{key}.txt":  # CVAT names a list after each subset, whatever it is called
+            for text in value if isinstance(value, list) else [value]:
+                if not isinstance(text, str):
+                    raise UserError(f'{file}: "{key}" must be a folder, a .txt list of images, or a list of those')
+                if text not in _NO_VALUE:
+                    yield key, splits.get(key, key), text.strip().replace("\\", "/")
 
 
-def _yaml_names(file: Path, config: dict[str, Any]) -> dict[int, str]:
-    names = config.get("names")
+def _listed_names(files: list[Path]) -> dict[int, str]:
+    lines = {tuple(read_lines(file)): file for file in reversed(files)}
+    only_answer(sorted(lines.values()), "the list of classes", "make the two the same")
+    names = {number - 1: name for number, name in next(iter(lines))}
+    if not names:
+        raise UserError(f"{files[0]}: is empty; write one class name on each line")
+    if gaps := [key + 1 for key in range(len(names)) if key not in names]:
+        raise UserError(f"{files[0]}: line {gaps[0]} is blank, so the later classes' numbers are in doubt; remove it")
+    return names
+
+
+def _yaml_names(source: Source, file: Path, config: dict[str, Any], names_files: list[Path]) -> dict[int, str]:
+    names, count = config.get("names"), config.get("nc")
+    if "names" not in config and names_files:
+        names = list(_listed_names(names_files).values())
+    elif "names" not in config and isinstance(count, str) and count.isdecimal() and float(count) <= _MOST_CLASSES:
+        source.warn("classes with no names were named by their numbers", f'{file}: has "nc" and no "names"')
+        names = [f"class_{key}" for key in range(int(count))]
     names = {str(key): name for key, name in enumerate(names)} if isinstance(names, list) else names
     if not isinstance(names, dict) or not all(
-        key.isdecimal() and isinstance(name, str) and name.strip() for key, name in names.items()
+        key.isdecimal() and len(key) < 9 and isinstance(name, str) and name.strip() for key, name in names.items()
     ):
         raise UserError(f'{file}: needs "names", as a list such as [cat, dog] or as lines such as "0: cat"')
-    if (count := config.get("nc", str(len(names)))) != str(len(names)):
+    if count not in (None, str(len(names))):
         count = count if isinstance(count, str) else "not a number"
         raise UserError(f'{file}: "nc" is {count}, but "names" has {len(names)} classes; correct one of them')
-    return dict(sorted((int(key), name.strip()) for key, name in names.items()))
+    by_key = dict(sorted((int(key), name.strip()) for key, name in names.items()))
+    for other in names_files:  # the labelling tool wrote the numbers by its own list
+        for number, name in read_lines(other):
+            if name in by_key.values() and number - 1 in by_key:
+                readings = {by_key[number - 1]: file, name: other}
+                answers = [f'"{reading}" ({where})' for reading, where in readings.items()]
+                only_answer(answers, f"{file}: class {number - 1}", "put the names in the same order in both")
+    return by_key
 
 
-def _with_classes(path: Path, names: dict[int, str]) -> Source:
-    source = Source(path, "YOLO", list(dict.fromkeys(names.values())), names)
+def _set_classes(source: Source, names: dict[int, str]) -> None:
+    source.classes, source.category_ids = list(dict.fromkeys(names.values())), names
     first = {name: key for key, name in reversed(names.items())}
     for key, name in names.items():
         if key != first[name]:
-            source.warn("categories with the same name were joined", f'{path}: class {key}, "{name}"')
-    return source
+            source.warn("categories with the same name were joined", f'{source.path}: class {key}, "{name}"')
 
 
-def _find(text: str, bases: list[Path]) -> Path | None:
-    """Resolve a path that may have been written for another place, by dropping its first folders one by one.
+def _find(source: Source, text: str, home: Path, root: str = "") -> Path | None:
+    """Where a path leads that may have been written for another place. What lies in the export's folder comes first.
 
-    Roboflow writes `../train/images`, CVAT `data/obj_train_data/1.jpg`, and notebooks `/content/set/train`.
+    Roboflow writes `../train/images`, CVAT `data/obj_train_data/1.jpg`, and a copied export the original's path. So the
+    first folders are dropped one by one, but never a split's name from near the end: what remained would be another's.
     """
-    parts = text.replace("\\", "/").split("/")
+    written = os.path.join(os.path.expanduser(root.replace("\\", "/")), text)
+    literal = Path(os.path.normpath(os.path.join(home, written)))
+    if literal.is_relative_to(home) and os.path.exists(literal):
+        return literal
+    parts = [part for part in written.split("/") if part not in ("", ".", "..")]
     for start in range(len(parts)):
-        for base in bases:
-            if parts[start:] != [""] and os.path.exists(path := os.path.join(base, "/".join(parts[start:]))):
-                return Path(os.path.normpath(path))
+        if os.path.exists(inside := home.joinpath(*parts[start:])):
+            if os.path.exists(literal) and not os.path.samefile(literal, inside):
+                source.warn("the export's own files were read, and not those that it names", f"{inside}, not {literal}")
+            return inside
+        if len(parts) - start <= 3 and splits_among([parts[start]]) and not any(map(split_name, parts[start + 1 :])):
+            break
+    for outside in (literal, Path(os.path.normpath(os.path.join(home, text)))):
+        if os.path.exists(outside):
+            if not outside.is_relative_to(home):
+                source.warn("files outside the export's folder were read", str(outside))
+            return outside
     return None
 
 
-def _listed(source: Source, file: Path, bases: list[Path]) -> Iterator[Path]:
-    bases = [file.parent, *bases]
+def _listed(source: Source, file: Path, home: Path, root: str = "") -> Iterator[Path]:
+    source.files.add(file)
     for number, line in read_lines(file):
-        if image := _find(line, bases):
+        text = line.replace("\\", "/")
+        beside = Path(os.path.normpath(os.path.join(file.parent, text)))
+        is_beside = not os.path.isabs(text) and not text.startswith("..") and os.path.isfile(beside)
+        image = beside if is_beside else _find(source, text, home, root) or beside
+        if os.path.isfile(image):
             yield image
         else:
             source.error(f'{file}: line {number}: image "{line}" is not on disk; add it or remove the line')
-
-
-def _label_folder(image_folder: Path) -> Path:
-    """The folder's twin with `labels` for its last `images`, as Ultralytics has it."""
-    parts = image_folder.parts
-    for index in reversed(range(len(parts))):
-        if parts[index].lower() in ("images", "jpegimages"):
-            return Path(*parts[:index], "Labels" if parts[index] == "Images" else "labels", *parts[index + 1 :])
-    return image_folder
-
-
-def _read_labels(source: Source, also_in: list[Path], not_labels: list[Path], pose: bool) -> None:
-    """Fill each entry from the label file in its twin folder, beside it, or in one of the folders `also_in`."""
-    listings: dict[Path, dict[str, Path]] = {}
-    places: dict[Path, list[dict[str, Path]]] = {}
-    for parent in {entry.path.parent for entry in source.entries}:
-        folders = [_label_folder(parent), parent, *also_in]
-        for folder in set(folders) - listings.keys():
-            listings[folder] = {f.stem: f for f in folder.glob("[!.]*.[tT][xX][tT]") if f not in not_labels}
-        places[parent] = [listings[folder] for folder in folders]
-    for entry in source.entries:
-        entry.image_id, entry.fractions = (stem := entry.path.stem), True
-        file = next((listing[stem] for listing in places[entry.path.parent] if stem in listing), None)
-        if file is None:
-            source.warn("images with no label file were kept, with no boxes", str(entry.path))
-            continue
-        entry.file = file
-        with source.noting_errors():
-            for number, line in read_lines(file, MAX_LABEL_BYTES):
-                try:
-                    entry.boxes.append(_box(source, file, f"line {number}", line.split(), pose))
-                except UserError as error:
-                    source.error(f"{file}: line {number}: {error}")
-    unused = {file for listing in listings.values() for file in listing.values()} - {e.file for e in source.entries}
-    for file in sorted(unused):
-        if file.name != "classes.txt" and not file.name.lower().startswith("readme"):
-            source.warn("label files with no image were left out", str(file))
-
-
-def _box(source: Source, file: Path, item: str, words: list[str], pose: bool) -> Box:
-    polygon = not pose and len(words) >= 7 and len(words) % 2 == 1
-    if len(words) < 5 or (len(words) > 6 and not pose and not polygon):
-        raise UserError(f'has {len(words)} value(s); write "class x_centre y_centre width height", with spaces between')
-    key, *values = [to_number(word, "a value") for word in (words if polygon else words[:5])]
-    if key not in source.category_ids:
-        raise UserError(f"class {words[0]} is not among the {len(source.category_ids)} names, which count from 0")
-    if max(values) > 2:
-        raise UserError(f"{max(values):g} is not a fraction; divide pixels by the image's width and height")
-    if polygon:
-        source.warn("polygons and rotated boxes were read as the boxes around them", f"{file}: {item}")
-        corners = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-    else:
-        if len(words) > 5:
-            source.warn("scores, track ids and keypoints after a box were not read", f"{file}: {item}")
-        x, y, width, height = values
-        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    return Box(item, source.category_ids[int(key)], corners)

@@ -31,11 +31,12 @@ def evaluate(
         scores = detections.scores[rows & detections.kept]
         return float(scores.min()) if len(scores) else None
 
+    no_detection = int((np.bincount(detections.images, minlength=len(image_set.images)) == 0).sum())
     names, unknown = image_set.known, detections.labels == image_set.num_known
     return Result(
         protocol=protocol,
         image_set=image_set.name,
-        image_counts=truth.image_counts(),
+        image_counts=truth.image_counts() | {"images_with_no_detection": no_detection},
         thresholds={
             **(thresholds or {}),
             "lowest_kept_known_score": lowest_kept(~unknown),

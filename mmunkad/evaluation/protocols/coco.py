@@ -33,17 +33,24 @@ def _as_coco(truth: Truth, things: Truth | Detections, key: str, values: np.ndar
     return coco
 
 
+def _most_objects(things: Truth | Detections) -> int:
+    """The most of one class on one image."""
+    return int(np.unique(np.column_stack([things.images, things.labels]), axis=0, return_counts=True)[1].max(initial=0))
+
+
 def score(truth: Truth, detections: Detections) -> Figures:
     detections = ranked(detections, truth)
     with redirect_stdout(io.StringIO()):
         objects = _as_coco(truth, truth, "iscrowd", truth.crowd | truth.difficult)
         run = COCOeval(objects, _as_coco(truth, detections, "score", detections.scores), "bbox")
         run.params.areaRng, run.params.areaRngLbl = run.params.areaRng[:1], run.params.areaRngLbl[:1]
+        if (most := _most_objects(truth)) > run.params.maxDets[-1]:  # AP is taken at the last of these caps
+            run.params.maxDets = [*run.params.maxDets, max(most, _most_objects(detections))]
         run.evaluate()
         run.accumulate()
     precision, recall = (np.where(run.eval[key] < 0, np.nan, 100 * run.eval[key]) for key in ("precision", "recall"))
     ap = precision[..., 0, -1].mean(axis=1)  # (IoU 0.5 to 0.95, class)
     by_class = {"AP": ap.mean(axis=0), "AP_50": ap[0], "AP_75": ap[5]}
-    by_class |= {f"AR_{cap}": recall[:, :, 0, index].mean(axis=0) for index, cap in enumerate(run.params.maxDets)}
+    by_class |= {f"AR_{cap}": recall[:, :, 0, index].mean(axis=0) for index, cap in enumerate(run.params.maxDets[:3])}
     known = {f"m{name}": class_mean(figures[:-1]) for name, figures in by_class.items()}
     return Figures(known | {f"U_{name}": figures[-1] for name, figures in by_class.items()}, by_class["AP"][:-1])

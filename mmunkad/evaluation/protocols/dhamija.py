@@ -24,15 +24,15 @@ def wilderness_impact(matching: Matching, level: float, wild_counts: np.ndarray)
         images = matching.detections.images[rows]
         curve = np.flatnonzero(truth.closed[images] & ~matching.ignored[rows])
         hits = np.cumsum(matching.correct[rows][curve])
-        point = int(np.searchsorted(hits / objects, level))
-        if point == len(curve):
+        if not len(curve) or hits[-1] / objects < level:
             short.append(label)
-            point -= 1
-        if point >= 0:
-            above = images[: curve[point]]
-            errors = np.searchsorted(np.sort(truth.name_rank[above[truth.wild[above]]]), wild_ranks[wild_counts])
-            closed_precision += hits[point] / (point + 1)
-            open_precision += hits[point] / (point + 1 + errors)
+            points = np.arange(len(curve))[-1:]
+        else:  # precision is interpolated: the highest at this recall or above, which is always at a hit
+            points = np.flatnonzero(matching.correct[rows][curve] & (hits / objects >= level))
+        on_wild = truth.wild[images, None] & (truth.name_rank[images, None] < wild_ranks[wild_counts])
+        errors = np.cumsum(on_wild, axis=0)[curve[points]]  # (points, wild counts)
+        closed_precision += (hits[points] / (points + 1)).max(initial=0)
+        open_precision += (hits[points, None] / (points[:, None] + 1 + errors)).max(axis=0, initial=0)
     return ratio(closed_precision, open_precision) - 1, short
 
 

@@ -9,6 +9,7 @@ from mmunkad.evaluation.result import Figures
 from mmunkad.evaluation.truth import Truth
 
 RECALL = 0.8
+SCORE_CUT = 0.05  # ORE's and OpenDet's detectors give nothing below it, and A-OSE counts all that they give
 
 
 def wilderness_impact(matching: Matching) -> tuple[np.ndarray, list[int]]:
@@ -33,14 +34,16 @@ def score(truth: Truth, detections: Detections) -> Figures:
     weights = unweighted(matching)
     ap = 100 * known_ap(matching, weights)
     impact, short = wilderness_impact(matching)
-    errors = matching.misnames & matching.detections.kept
+    errors = matching.misnames & (matching.detections.scores >= SCORE_CUT)
     objects = len(matching.object_images(truth.num_known))
     metrics = {
         "mAP": class_mean(ap),
         "mAP_closed": 100 * class_mean(known_ap(matching, weights * truth.closed[:, None])),
+        "mAP_11_point": 100 * class_mean(known_ap(matching, weights, eleven_points=True)),
         "WI": 100 * impact,
         "U_recall": 100 * ratio((matching.correct & matching.unknown).sum(), objects),
         "U_AP": 100 * average_precision(matching, truth.num_known, weights),
+        "U_AP_11_point": 100 * average_precision(matching, truth.num_known, weights, eleven_points=True),
         "A_OSE": errors.sum(),
         "misnamed_objects": len(np.unique(matching.unknown_target[errors])),
         "unknown_objects": objects,
