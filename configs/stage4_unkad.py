@@ -1,4 +1,4 @@
 # Step 4: the box head learns from the new proposals and pseudo-labels, then the rules are calibrated.
-_base_ = "_base_/unkad.py"
-stage = dict(number=4, epochs=2)
+_base_ = "_base_/unkad_fast.py"
+stage = dict(number=4, starts_from=3, learns_from=3, epochs=2, closing_hooks=[dict(type="CalibrationHook")], final=True)
 model = dict(trains=["roi_head"])

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
-__all__ = ["OpenSetDetector", "checkpoint_path", "config_path"]
+__all__ = ["OpenSetDetector", "checkpoint_path", "config_path", "train"]
 
-_HOMES = {"OpenSetDetector": "inferencer", "checkpoint_path": "zoo", "config_path": "zoo"}
+_HOMES = {"OpenSetDetector": "detector", "checkpoint_path": "paths", "config_path": "paths", "train": "train"}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,10 +11,11 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from mmunkad.apis.stages import RunOptions, build_runner
 from mmunkad.cli.main import plain_errors
-from mmunkad.cli.stage import add_run_options, build_runner
+from mmunkad.cli.options import add_run_options, run_options
+from mmunkad.comparison.halves import half
 from mmunkad.datasets.task import load_task
-from mmunkad.evaluation.halves import half
 from mmunkad.structures.records import Task
 
 RPN, HEAD, RULE = "model.rpn_head.", "model.roi_head.", "model.roi_head.rules.novelty."
@@ -57,11 +58,11 @@ def reduced(task: Task) -> Task:
 
 def figures(args: argparse.Namespace, task: Task, folder: Path, first: int, switch: list[str]) -> list[float]:
     if not (folder / "metrics.json").exists():
-        own = {"work_dir": str(folder), "cfg_options": [*args.cfg_options, "log_level=WARNING", *switch]}
-        args = argparse.Namespace(**vars(args) | own)
+        own: dict = {"work_dir": str(folder), "cfg_options": [*args.cfg_options, "log_level=WARNING", *switch]}
+        options = RunOptions(**run_options(args) | own)
         for stage in range(first, 5):
-            build_runner(f"stage{stage}_unkad_plus", args, task).train()
-        build_runner("stage4_unkad_plus", args, task, custom_hooks=[]).test()
+            build_runner(f"stage{stage}_unkad_plus", options, task).train()
+        build_runner("stage4_unkad_plus", options, task, custom_hooks=[]).test()
     results = {result["set"]: result for result in json.loads((folder / "metrics.json").read_text())["results"]}
     return [results[key][name] for key, name in COLUMNS]
 

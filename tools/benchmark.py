@@ -25,8 +25,9 @@ import torch
 from tqdm import tqdm
 
 import mmunkad
+from mmunkad.apis.stages import RunOptions, build_runner
+from mmunkad.checkpoints.model_file import read_record
 from mmunkad.cli.main import main as mmunkad_main
-from mmunkad.cli.stage import add_run_options, build_runner
 from mmunkad.datasets.benchmark import benchmark_set
 from mmunkad.evaluation.curves import known_ap, unweighted
 from mmunkad.evaluation.matching import Matching
@@ -98,7 +99,7 @@ def timed(function: Callable, seconds: list[float]) -> Callable:
 def rules(args: argparse.Namespace, images: Sequence[ImageRecord]) -> None:
     detector = mmunkad.OpenSetDetector(args.unkad_run)
     head, network, own = detector.model.roi_head, list[float](), defaultdict[str, list[float]](list)
-    detector.model.roi_outputs = timed(detector.model.roi_outputs, network)
+    detector.model.network = timed(detector.model.network, network)
     for name in ("none", "direct", "msp", "energy"):
         head.rules[name].forward = timed(head.rules[name].forward, own[name])
     for record in images:
@@ -112,12 +113,12 @@ def rules(args: argparse.Namespace, images: Sequence[ImageRecord]) -> None:
 
 
 def detect(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
-    from mmunkad.apis.inferencer import OpenSetDetector
+    from mmunkad.apis.detector import OpenSetDetector
     from mmunkad.models.detector import OpenSetFasterRCNN
 
     paths = [str(record.path) for record in benchmark_set(args.voc_coco, "closed").images[-100:]]
     network, loading = list[float](), list[float]()
-    for owner, method, seconds in ((OpenSetFasterRCNN, "roi_outputs", network), (OpenSetDetector, "__init__", loading)):
+    for owner, method, seconds in ((OpenSetFasterRCNN, "network", network), (OpenSetDetector, "__init__", loading)):
         setattr(owner, method, timed(getattr(owner, method), seconds))
     with tempfile.TemporaryDirectory() as out:
         started = time.perf_counter()
@@ -128,31 +129,27 @@ def detect(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
 
 
 def epoch(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
-    parser = argparse.ArgumentParser()
-    add_run_options(parser)
     with tempfile.TemporaryDirectory() as work_dir:
-        options = ["--voc-coco", args.voc_coco, "--work-dir", work_dir, "--cfg-options", "log_level=WARNING"]
+        settings = {"log_level": "WARNING", "stage.epochs": 1}
+        options = RunOptions(voc_coco=args.voc_coco, work_dir=work_dir, cfg_options=settings)
         for stage in (1, 2):
-            runner = build_runner(f"stage{stage}_unkad_plus", parser.parse_args([*options, "stage.epochs=1"]))
+            runner = build_runner(f"stage{stage}_unkad_plus", options)
             model, steps, reading = runner.detector, list[float](), list[float]()
             model.train_step = timed(model.train_step, steps)
             model.data_preprocessor.forward = timed(model.data_preprocessor.forward, reading)
             runner.train()
-            whole = runner.stage.finished()[1].facts["seconds_training"]
+            whole = read_record(runner.stage.run_dir.model(stage)).facts["seconds_training"]
             share = (sum(steps) - sum(reading[: len(steps)])) / whole
             print(f"\nstep {stage}: {len(steps)} batches in {whole:.1f} s, {share:.1%} in forward, backward and update")
 
 
 def precision(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
-    from mmunkad.apis.inferencer import OpenSetDetector
+    from mmunkad.apis.detector import OpenSetDetector
 
     # isort: split
-    from mmengine.registry import init_default_scope
+    from mmunkad.comparison.rule_outputs import run_detections
+    from mmunkad.engine.loader import ImageLoader
 
-    from mmunkad.engine.passes import Feeder
-    from mmunkad.engine.rule_outputs import run_detections
-
-    init_default_scope("mmdet")
     closed, wr1 = (benchmark_set(args.voc_coco, name) for name in ("closed", "wr1"))
     closed = replace(closed, images=closed.images[: args.closed_images])
     print(f"\nmAP is on the first {len(closed.images)} images of VOC07 test")
@@ -160,7 +157,7 @@ def precision(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
         detector = OpenSetDetector(precision=name)
         with tempfile.TemporaryDirectory() as folder:
             run = run_detections(
-                Feeder(detector.model, detector.cfg), name, {"closed": closed, "wr1": wr1}, Path(folder)
+                ImageLoader(detector.model, detector.loaded.cfg), name, {"closed": closed, "wr1": wr1}, Path(folder)
             )
         found = next(row.detections for row in run.rules if row.rule == "novelty")
         matching = Matching(Truth.of(closed), found["closed"])

@@ -30,8 +30,8 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 import mmunkad
-from mmunkad.engine.distributed import keep_all_threads
-from mmunkad.engine.training import fused
+from mmunkad.engine.devices import keep_all_threads
+from mmunkad.engine.schedule import fused
 from mmunkad.models.pretrained import pretrained_model
 from mmunkad.runtime.images import read_image
 

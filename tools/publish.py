@@ -9,7 +9,7 @@ stored in bf16. They are cast to it before any arithmetic, so in bf16 the zoo mo
 
 import argparse
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,29 +20,31 @@ from safetensors import safe_open
 import mmunkad.register  # noqa: F401
 
 # isort: split
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
-from mmunkad.apis.zoo import CONFIGS, WEIGHTS, config_path, read_record, recipes
+from mmunkad.apis.paths import config_path
+from mmunkad.checkpoints.model_file import ZOO_DIGESTS, load_model, read_record, stored_record, weights_digest
+from mmunkad.checkpoints.run_directory import RunDirectory
+from mmunkad.checkpoints.zoo import WEIGHTS
 from mmunkad.cli.main import plain_errors
-from mmunkad.engine.checkpoints import FORMAT, load_model
 from mmunkad.errors import UserError
+from mmunkad.recipes import CONFIGS, recipes
 
 ROOT = Path(__file__).resolve().parents[1]
 
 
 def export(run_dir: Path) -> None:
-    weights, record = load_model(run_dir / "stage4/final.pth")
+    weights, record = load_model((run := RunDirectory(run_dir)).final_model())
     metrics, config = json.loads((run_dir / "metrics.json").read_text()), json.loads(record.config)
     if metrics["model_key"] != record.key or metrics["rule"] != config["model"]["test_cfg"]["rcnn"]["rule"]:
         raise UserError(f"{run_dir}/metrics.json: is not of this model with its own rule; test it again")
     config["work_dir"] = f"work_dirs/{record.recipe}"
-    for owner in (config, config["train_dataloader"]["dataset"], config["test_dataloader"]["dataset"]):
-        owner["data"]["voc_coco"] = "data"
+    config["data"]["voc_coco"] = "data"
     record = replace(record, config=json.dumps(config))
-    stages = [read_record(run_dir / f"stage{stage}").facts for stage in (1, 2, 3, 4)]
+    stages = [read_record(run.model(stage)).facts for stage in run.finished_stages()]
     trained = {key: value for key, value in weights.items() if not key.startswith("backbone.")}
     trained = {key: value.bfloat16() if value.numel() > 100_000 else value for key, value in trained.items()}
-    metadata = {"mmunkad": {"format": FORMAT, **asdict(record)}, "run": {"stages": stages, **metrics}}
+    metadata = {"mmunkad": stored_record(record), "run": {"stages": stages, **metrics}}
     save_file(trained, WEIGHTS / f"{record.recipe}.safetensors", {k: json.dumps(v) for k, v in metadata.items()})
 
 
@@ -52,7 +54,7 @@ def shipped_run(recipe: str) -> dict[str, Any] | None:
         return None
     with safe_open(path, "pt") as file:
         run = json.loads(file.metadata()["run"])
-    return run | {"megabytes": path.stat().st_size / 1e6, "known": read_record(recipe).known}
+    return run | {"megabytes": path.stat().st_size / 1e6, "known": read_record(path).known}
 
 
 def documents() -> dict[Path, str]:
@@ -83,8 +85,10 @@ def documents() -> dict[Path, str]:
             ]
         models.append(model | {"In Collection": "UNKAD", "Metadata": {"Training Data": "VOC 2007"}})
     index = {"Collections": [{"Name": "UNKAD", "README": "README.md"}], "Models": models}
+    digests = {read_record(path).key: weights_digest(load_file(path)) for path in sorted(WEIGHTS.glob("*.safetensors"))}
     return texts | {
-        ROOT / "model-index.yml": "# Written by tools/publish.py.\n" + yaml.safe_dump(index, sort_keys=False)
+        ROOT / "mmunkad/weights" / ZOO_DIGESTS.name: json.dumps(digests, indent=1) + "\n",
+        ROOT / "model-index.yml": "# Written by tools/publish.py.\n" + yaml.safe_dump(index, sort_keys=False),
     }
 
 

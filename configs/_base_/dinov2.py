@@ -5,7 +5,7 @@ work_dir = "work_dirs/unkad_dinov2"
 stage = dict(min_iters=200)
 
 model = dict(
-    data_preprocessor=dict(pad_size_divisor=1),
+    data_preprocessor=dict(type="OpenSetPreprocessor", pad_size_divisor=1),
     backbone=dict(
         _delete_=True,
         type="FrozenViT",
@@ -16,12 +16,14 @@ model = dict(
     ),
     neck=None,
     rpn_head=dict(
+        type="TowerRPNHead",
         in_channels=768,
         feat_channels=96,
         tower=dict(type="DilatedTower", width=96, dilations=[1, 2, 4, 8]),
         anchor_generator=dict(scales=[2, 4, 8, 14, 24], strides=[14], center_offset=0.5),
     ),
     roi_head=dict(
+        type="FastRoIHead",
         bbox_roi_extractor=dict(
             _delete_=True,
             type="TrunkRoIExtractor",

@@ -9,6 +9,7 @@ train_dataloader = dict(dataset=dict(learn_difficult=True))
 
 model = dict(
     rpn_head=dict(
+        type="PlusRPNHead",
         tower=dict(dilations=[1, 2, 4], out_channels=None, gain=0.15, dropout=0.3),
         upsample=2,
         anchor_generator=dict(scales=[2.3, 7, 23], ratios=[1.0], strides=[7]),
@@ -16,6 +17,7 @@ model = dict(
         loss_localisation=dict(type="LocalisationLoss", background=0.05),
     ),
     roi_head=dict(
+        type="PlusRoIHead",
         second_look=True,
         memory=dict(type="ClassMemory", channels=384, size=8000, neighbours=5),
         rules=dict(_delete_=True, none=dict(type="RejectionRule"), novelty=dict(type="NoveltyRule", false_alarms=0.5)),

@@ -13,6 +13,8 @@ test_cfg = dict(type="TestLoop")
 test_evaluator = dict(type="OpenSetMetric", protocol="unkad")
 randomness = dict(seed=0)
 load_from = None
+resume = True
+device = None  # CUDA if it is there, and else the CPU
 
 default_hooks = dict(
     logger=dict(type="LoggerHook", interval=100, log_metric_by_epoch=False),

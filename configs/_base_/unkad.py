@@ -4,25 +4,30 @@ recipe = dict(name="unkad", method="UNKAD")
 work_dir = "work_dirs/unkad"
 
 stage = dict(
+    starts_from=None,  # the stage whose final.pth is loaded; None for the pretrained trunk alone
+    learns_from=None,  # the stage whose pseudo-labels and proposals are trained on
+    closing_hooks=[],  # the passes that follow the last step
+    final=False,  # whether its model is the recipe's finished detector
     min_iters=500,
     max_iters=None,
     stock_checkpoint=None,
-    # For the end of steps 1 and 3. tau_obj = mu + deviations * sigma.
+    # For PseudoLabelHook. tau_obj = mu + deviations * sigma.
     labelling=dict(deviations=1.0, foreground_iou=0.7, pseudo_labels=True, max_iou=0.3, nms_iou=0.5, by_detector=None),
 )
 
 model = dict(
     type="OpenSetFasterRCNN",
     precision="auto",
+    fast=True,  # False turns off every fast path
     data_preprocessor=dict(
-        type="OpenSetPreprocessor",
+        type="DetDataPreprocessor",
         mean=[123.675, 116.28, 103.53],
         std=[58.395, 57.12, 57.375],
         bgr_to_rgb=True,
         pad_size_divisor=32,
     ),
-    backbone=dict(type="FoldedResNet", depth=50, frozen_stages=1, norm_eval=True, weights="resnet50.tv_in1k"),
-    neck=dict(type="DeferringFPN", in_channels=[256, 512, 1024, 2048], out_channels=256, num_outs=5),
+    backbone=dict(type="PretrainedResNet", depth=50, frozen_stages=1, norm_eval=True, weights="resnet50.tv_in1k"),
+    neck=dict(type="FPN", in_channels=[256, 512, 1024, 2048], out_channels=256, num_outs=5),
     rpn_head=dict(
         type="UnknownAwareRPNHead",
         in_channels=256,
@@ -33,7 +38,7 @@ model = dict(
     roi_head=dict(
         type="OpenSetRoIHead",
         bbox_roi_extractor=dict(
-            type="PyramidRoIExtractor",
+            type="SingleRoIExtractor",
             roi_layer=dict(type="RoIAlign", output_size=7, sampling_ratio=0),
             out_channels=256,
             featmap_strides=[4, 8, 16, 32],
@@ -78,7 +83,6 @@ model = dict(
 
 train_dataloader = dict(
     batch_size=2,
-    num_workers=4,
     sampler=dict(type="ResumableSampler"),
     dataset=dict(
         type="OpenSetDataset",
@@ -95,7 +99,6 @@ train_dataloader = dict(
 )
 test_dataloader = dict(
     batch_size=1,
-    num_workers=4,
     sampler=dict(type="DefaultSampler", shuffle=False),
     dataset=dict(
         type="OpenSetDataset",

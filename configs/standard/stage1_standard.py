@@ -1,12 +1,5 @@
 # The baseline: the same step with no pseudo-labels and no unknown logit.
-_base_ = "../stage1_unkad.py"
+_base_ = ["../stage1_unkad.py", "../_base_/standard.py"]
 recipe = dict(name="standard", method="standard")
 work_dir = "work_dirs/standard"
-stage = dict(labelling=dict(pseudo_labels=False))
-model = dict(
-    roi_head=dict(
-        bbox_head=dict(unknown_logit=False),
-        rules=dict(direct=None, direct_class_only=None, direct_objectness_only=None),
-    ),
-    test_cfg=dict(rcnn=dict(rule="msp")),
-)
+stage, model = _base_.pop("standard_stage"), _base_.pop("standard_model")

@@ -1,1 +1,1 @@
-"""The inferencer and the model zoo."""
+"""What users call, from Python or through a command."""

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mmunkad import __version__
-from mmunkad.apis.zoo import import_custom
+from mmunkad.apis.custom import import_custom
 from mmunkad.cache.digests import digest
 from mmunkad.runtime.detect_job import RESULTS, DetectJob, Summary, picture_name
 from mmunkad.runtime.files import refuse_overwriting
 from mmunkad.runtime.manifest import sha256
 from mmunkad.runtime.photos import find_photos
+from mmunkad.structures.detections import ImageDetections
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +34,9 @@ def detect_photos(
 
     detector = OpenSetDetector(**options)
     code = [sha256(Path(module.__file__)) for module in modules if module.__file__ and os.path.isfile(module.__file__)]
-    settings = digest(__version__, detector.digest, keep_all, code)
-    job = DetectJob(
-        photos.paths, out, lambda image: detector.arrays(image, keep_all), detector.known, settings, pictures
-    )
-    return job.run()
+    settings = digest(__version__, detector.loaded.digest(), keep_all, code)
+
+    def detect(image: np.ndarray) -> ImageDetections:
+        return ImageDetections.of(detector(image, keep_all)[0].pred_instances)
+
+    return DetectJob(photos.paths, out, detect, detector.known, settings, pictures).run()

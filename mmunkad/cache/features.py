@@ -8,6 +8,7 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,19 @@ from mmunkad.runtime.files import atomic_path, set_aside
 AHEAD = 16  # images
 
 
+@dataclass(frozen=True)
+class CachedFeatures:
+    """What the frozen trunk gives for a batch of images. The model takes it in their place."""
+
+    maps: Tensor  # (B, C, H, W), channels-last
+
+    def __len__(self) -> int:
+        return len(self.maps)
+
+    def to(self, target: torch.device | torch.dtype) -> "CachedFeatures":
+        return CachedFeatures(self.maps.to(target))
+
+
 def write_features(path: Path, features: Tensor) -> None:
     """Store features (H, W, C) in 16 bits: bf16 as it is (numpy holds its bits as int16), fp32 as fp16."""
     stored = features.view(torch.int16) if features.dtype == torch.bfloat16 else features.half()
@@ -27,15 +41,17 @@ def write_features(path: Path, features: Tensor) -> None:
         np.save(file, stored.cpu().numpy())
 
 
-def read_features(paths: Sequence[Path]) -> Tensor:
-    """A batch (B, H, W, C), from files of one folder. They have one layout, so each is read straight into its place."""
+def read_features(paths: Sequence[Path]) -> CachedFeatures:
+    """A batch from files of one folder. They have one layout, so each is read straight into its place."""
     path = paths[0]
     try:
-        first = np.load(path, mmap_mode="r")
-        batch = np.empty((len(paths), *first.shape), first.dtype)
+        with path.open("rb") as file:
+            np.lib.format.read_magic(file)
+            (shape, _, dtype), start = np.lib.format.read_array_header_1_0(file), file.tell()
+        batch = np.empty((len(paths), *shape), dtype)
         for path, place in zip(paths, batch, strict=True):
             with path.open("rb") as file:
-                file.seek(first.offset)
+                file.seek(start)
                 if file.readinto(place) != place.nbytes:
                     raise EOFError
     except (OSError, ValueError, EOFError) as error:
@@ -43,7 +59,7 @@ def read_features(paths: Sequence[Path]) -> Tensor:
             set_aside(path, "is damaged")
         raise UserError(f"{path}: this cache file was lost or damaged; run the same command again") from error
     stored = torch.from_numpy(batch)
-    return stored.view(torch.bfloat16) if stored.dtype == torch.int16 else stored
+    return CachedFeatures((stored.view(torch.bfloat16) if stored.dtype == torch.int16 else stored).permute(0, 3, 1, 2))
 
 
 def reading_ahead(indices: Iterable[int], paths: Sequence[Path] | None) -> Iterator[int]:

@@ -1,1 +1,1 @@
-"""Argument parsing."""
+"""The commands: parsing their options and printing their results."""

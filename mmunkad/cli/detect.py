@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from mmunkad.apis.detect import detect_photos
-from mmunkad.apis.zoo import DEFAULT_RECIPE
 from mmunkad.cli.options import add_model_options, model_options
 from mmunkad.errors import UserError
+from mmunkad.recipes import DEFAULT_RECIPE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +29,7 @@ def run(args: argparse.Namespace) -> None:
     options = model_options(args) | {"model": args.model, "rule": args.rule, "false_alarms": args.false_alarms}
     summary = detect_photos(args.inputs, args.out, args.all, not args.no_pictures, args.custom_imports, **options)
     earlier = f" ({summary.done_before} done before)" if summary.done_before else ""
-    print(
-        f"{summary.known} known and {summary.unknown} unknown objects in {summary.images} images{earlier}; see {args.out}"
-    )
+    objects = f"{summary.known} known and {summary.unknown} unknown objects"
+    print(f"{objects} in {summary.images} images{earlier}; see {args.out}")
     if summary.failed:
         raise UserError(f"{len(summary.failed)} of the images could not be read or drawn; they are named above")

@@ -19,7 +19,7 @@ from mmunkad import __version__
 from mmunkad.errors import UserError
 
 COMMANDS = {
-    "train": "run the four training steps, then score the model",
+    "train": "run a recipe's training steps, then score the model",
     "detect": "find known and unknown objects in photos",
     "evaluate": "score a COCO results file from any detector",
     "compare": "make the paper's tables and a report for trained runs",

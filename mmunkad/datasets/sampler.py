@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sized
 
 import numpy as np
 from mmdet.registry import DATA_SAMPLERS
-from mmengine.dist import get_dist_info
+from mmengine.dist import get_dist_info, sync_random_seed
 from torch.utils.data import Sampler
 
 from mmunkad.cache.features import reading_ahead
@@ -15,8 +15,8 @@ from mmunkad.cache.features import reading_ahead
 class ResumableSampler(Sampler):
     """One endless stream of shuffled epochs, dealt out to the processes. `start` images of it are already done."""
 
-    def __init__(self, dataset: Sized, seed: int, start: int = 0) -> None:
-        self.size, self.seed, self.start = len(dataset), seed, start
+    def __init__(self, dataset: Sized, seed: int | None = None, start: int = 0) -> None:
+        self.size, self.seed, self.start = len(dataset), sync_random_seed() if seed is None else seed, start
         self.features = getattr(dataset, "features", None)
 
     def __iter__(self) -> Iterator[int]:

@@ -77,7 +77,7 @@ def copies_of(image_set: ImageSet, originals: set[str], others: set[str]) -> dic
     groups = [[i for i in image_set.images if (i.name in originals or i.name in others) and os.path.isfile(i.path)]]
     for key in (os.path.getsize, ending, sha256):  # the cheap tests first
         groups = [part for group in groups for part in narrowed(group, key)]
-    copies = {}
+    copies: dict[str, str] = {}
     for group in groups:
         original = next(image.name for image in group if image.name not in others)
         copies |= {image.name: original for image in group if image.name in others}

@@ -7,7 +7,6 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from mmunkad.structures.records import ImageSet
 FORMAT = 1
 PROPOSALS = "proposals.npy"
 PSEUDO_LABELS = "pseudo_labels.json"
+ROW_BYTES = 5 * 4
 
 
 def write_pseudo_labels(folder: Path, images: ImageSet, found: Sequence[np.ndarray], info: dict[str, Any]) -> None:
@@ -55,13 +55,27 @@ class StoredBoxes:
     """Gives a data set the pseudo-labels and, for the box head, the proposals in `folder`."""
 
     def __init__(self, folder: Path, images: ImageSet, with_proposals: bool) -> None:
-        self.folder, self.with_proposals = folder, with_proposals
         self.pseudo_labels = read_pseudo_labels(folder / PSEUDO_LABELS, images)
+        self.proposals = StoredProposals(folder / PROPOSALS, len(images.images)) if with_proposals else None
 
-    @cached_property
-    def _all_proposals(self) -> np.ndarray:
-        return np.asarray(np.load(self.folder / PROPOSALS, mmap_mode="r"))
 
-    def proposals(self, index: int) -> np.ndarray:
-        rows = self._all_proposals[index]
+class StoredProposals:
+    """Reads one image's rows at a time. The file is not mapped, since Windows could then not move its folder."""
+
+    def __init__(self, path: Path, images: int) -> None:
+        try:
+            with path.open("rb") as file:
+                np.lib.format.read_magic(file)
+                (count, self._length, _), *_ = np.lib.format.read_array_header_1_0(file)
+                self._path, self._start = path, file.tell()
+            if count != images or path.stat().st_size != self._start + images * self._length * ROW_BYTES:
+                raise ValueError("it has the wrong size")
+        except ValueError as error:
+            raise UserError(f"{path}: not proposals for this data ({error}); delete it and run again") from error
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        """(n, 5)."""
+        with self._path.open("rb", buffering=0) as file:
+            file.seek(self._start + index * self._length * ROW_BYTES)
+            rows = np.frombuffer(file.read(self._length * ROW_BYTES), "<f4").reshape(-1, 5)
         return rows[~np.isnan(rows[:, 4])]

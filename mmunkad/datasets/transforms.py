@@ -1,17 +1,21 @@
 """The ends of the data pipeline: reading an image or its cached features, and packing the result."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import mmcv
 import numpy as np
 import torch
-from mmcv.transforms import BaseTransform
+from mmcv.transforms import BaseTransform, Compose
 from mmdet.datasets.transforms import PackDetInputs
 from mmdet.registry import TRANSFORMS
 from mmengine.structures import InstanceData
 
 from mmunkad.errors import UserError
 from mmunkad.runtime.images import read_image
+from mmunkad.structures.view import View
+
+_VIEWS: dict[str, dict[tuple[int, int], View]] = {}  # by the steps and the image's shape, for all passes of a run
 
 
 @TRANSFORMS.register_module()
@@ -29,24 +33,30 @@ class LoadImage(BaseTransform):
         return results | {"img": mmcv.rgb2bgr(image), "img_shape": (height, width), "ori_shape": (height, width)}
 
 
+def with_our_reader(pipeline: Sequence[Any]) -> list[Any]:
+    """Configs name MMDetection's image reader, which its inferencer looks for. Ours takes every kind of photo."""
+    stock = (isinstance(step, dict) and step["type"] == "LoadImageFromFile" for step in pipeline)
+    return [{"type": "mmdet.LoadImage"} if is_stock else step for step, is_stock in zip(pipeline, stock, strict=True)]
+
+
 @TRANSFORMS.register_module()
 class LoadFeatures(BaseTransform):
-    """Stands in for reading an image and resizing it to `size` x `size`: the preprocessor reads the cached features."""
+    """Stands in for reading an image and for the `steps` after that: the preprocessor reads its cached features.
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    The steps must treat all images of one size alike. They run once for each size, on a blank image, to give the view.
+    """
+
+    def __init__(self, steps: Sequence[dict]) -> None:
+        self.steps, self.views = Compose(list(steps)), _VIEWS.setdefault(repr(steps), {})
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        across, down = self.size / results["width"], self.size / results["height"]
+        shape = results["height"], results["width"]
+        if shape not in self.views:
+            blank = {"img": np.zeros((*shape, 3), np.uint8), "img_shape": shape, "ori_shape": shape}
+            self.views[shape] = View.of(self.steps(blank))
         if "gt_bboxes" in results:
-            results["gt_bboxes"] = results["gt_bboxes"] * np.array([across, down] * 2, np.float32)
-        return results | {
-            "img_shape": (self.size, self.size),
-            "pad_shape": (self.size, self.size),
-            "ori_shape": (results["height"], results["width"]),
-            "scale_factor": (across, down),
-            "homography_matrix": np.diag(np.array([across, down, 1], np.float32)),
-        }
+            results["gt_bboxes"] = self.views[shape].to_input(results["gt_bboxes"])
+        return results | self.views[shape].as_meta() | {"ori_shape": shape}
 
 
 def moved_boxes(boxes: np.ndarray, homography: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -66,6 +76,8 @@ class PackOpenSetInputs(PackDetInputs):
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         packed = super().transform(results)
+        if "homography_matrix" in results:
+            packed["data_samples"].set_metainfo({"homography_matrix": results["homography_matrix"]})
         if "features_path" in results:
             packed["features"] = results["features_path"]
             packed["data_samples"].set_metainfo({"pad_shape": results["pad_shape"]})

@@ -1,1 +1,1 @@
-"""What joins the four steps."""
+"""Training and testing one stage with MMEngine."""

@@ -14,8 +14,8 @@ from mmunkad.evaluation.truth import Truth
 IOU_THR = 0.5
 
 
-def ranked(detections: Detections, truth: Truth) -> Detections:
-    """Sort by class, then by falling score. Ties break by file name, then box, so the input's order is lost."""
+def ranking(detections: Detections, truth: Truth) -> np.ndarray:
+    """The order by class, then by falling score. Ties break by file name, then box, never by the input's order."""
     order = np.argsort(-detections.scores)
     scores = detections.scores[order]
     same = np.flatnonzero(scores[1:] == scores[:-1])
@@ -25,7 +25,7 @@ def ranked(detections: Detections, truth: Truth) -> Detections:
     keys = (~ties.kept, *ties.boxes.T[::-1], truth.name_rank[ties.images], -ties.scores)
     order[tied] = order[tied][np.lexsort(keys)]
     labels = detections.labels[order].astype(np.min_scalar_type(truth.num_known))  # small integers sort by radix
-    return detections[order[np.argsort(labels, kind="stable")]]
+    return order[np.argsort(labels, kind="stable")]
 
 
 def paired_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -37,7 +37,8 @@ def paired_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 class Matching:
-    """What each of n detections lies on. Every (n,) array follows `self.detections`, which is `ranked`.
+    """What each of n detections lies on. Every (n,) array follows `self.detections`, whose row i is
+    row `order[i]` of those given.
 
     With `strict`, an overlap needs IoU above 0.5 rather than at least 0.5. With `count_difficult`, `difficult` boxes
     are objects like any other.
@@ -45,7 +46,8 @@ class Matching:
 
     def __init__(self, truth: Truth, detections: Detections, strict: bool = False, count_difficult: bool = False):
         self.truth, self.strict = truth, strict
-        self.detections = ranked(detections, truth)
+        self.order = ranking(detections, truth)
+        self.detections = detections[self.order]
         self.unknown = self.detections.labels == truth.num_known  # (n,) labelled unknown
         self.counted = ~truth.crowd & (count_difficult | ~truth.difficult)  # (m,) the boxes that are objects
         self.target = self._most_overlapped(self.detections.labels, np.argsort(~self.counted, kind="stable"))

@@ -12,13 +12,8 @@ from mmengine.evaluator import BaseMetric
 from mmunkad.evaluation.detections import Detections
 from mmunkad.evaluation.protocols import evaluate
 from mmunkad.evaluation.result import Result
+from mmunkad.structures.detections import ImageDetections
 from mmunkad.structures.records import ImageRecord, ImageSet
-
-
-def detection_arrays(found: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """One image's `pred_instances` as `Detections.from_images` takes them. Without a `kept` field, all are kept."""
-    boxes, scores, labels = (found.get(key).cpu().numpy() for key in ("bboxes", "scores", "labels"))
-    return boxes, scores, labels, found.get("kept").cpu().numpy() if "kept" in found else np.ones(len(scores), bool)
 
 
 def annotated_record(sample: Mapping[str, Any]) -> ImageRecord:
@@ -36,23 +31,26 @@ def annotated_record(sample: Mapping[str, Any]) -> ImageRecord:
 class OpenSetMetric(BaseMetric):
     """Scores detections whose label `K` means unknown. Figures that are not defined are left out of the result.
 
-    mmunkad's runner sets `image_sets`, and each is scored under its own prefix. With any other data set, the boxes
+    Each image set of an `OpenSetDataset` is scored under its own prefix. With any other data set, the boxes
     come from the samples: its first `num_known` classes (by default all) are known, and the rest unknown.
     """
 
     default_prefix = "open_set"
 
     def __init__(self, protocol: str = "unkad", num_known: int | None = None, **metric: Any) -> None:
-        super().__init__(**metric)
+        super().__init__(**{"collect_device": "gpu"} | metric)  # by the process group, also on CPUs, and not by files
         self.protocol, self.num_known = protocol, num_known
-        self.image_sets: Mapping[str, ImageSet] = {}
         self.thresholds: dict[str, float | None] = {}
         self.scored: dict[str, Result] = {}
+
+    @property
+    def image_sets(self) -> Mapping[str, ImageSet]:
+        return (self.dataset_meta or {}).get("image_sets", {})
 
     def process(self, data_batch: Any, data_samples: Sequence[Mapping[str, Any]]) -> None:
         for sample in data_samples:
             record = None if self.image_sets else annotated_record(sample)
-            self.results.append((Path(sample["img_path"]), detection_arrays(sample["pred_instances"]), record))
+            self.results.append((Path(sample["img_path"]), ImageDetections.of(sample["pred_instances"]), record))
 
     def _annotated_set(self, records: Sequence[ImageRecord]) -> ImageSet:
         classes = tuple(self.dataset_meta["classes"])
@@ -64,6 +62,7 @@ class OpenSetMetric(BaseMetric):
         found = {path: arrays for path, arrays, _ in results}
         image_sets = self.image_sets or {"test": self._annotated_set([record for *_, record in results])}
         for key, image_set in image_sets.items():
+            image_set = replace(image_set, images=tuple(image for image in image_set.images if image.path in found))
             detections = Detections.from_images([found[record.path] for record in image_set.images])
             self.scored[key] = evaluate(image_set, detections, self.protocol, self.thresholds)
         return {

@@ -1,40 +1,79 @@
 """Faster R-CNN for four-step training and open-set prediction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from mmdet.models.detectors import TwoStageDetector
 from mmdet.registry import MODELS
-from mmdet.structures import DetDataSample, SampleList
+from mmdet.structures import SampleList
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from mmunkad.models.fpn import DeferringFPN
-from mmunkad.models.outputs import RoIOutputs
+from mmunkad.cache.features import CachedFeatures
+from mmunkad.migrations import upgrade_heads
+from mmunkad.models.fast_switch import set_fast_paths
+from mmunkad.models.outputs import NetworkOutputs, RoIOutputs
 from mmunkad.models.precision import autocast, compute_dtype
-from mmunkad.models.rules import ODINRule, RejectionRule
-from mmunkad.models.trunk import FrozenViT
+from mmunkad.models.rules import RejectionRule
+from mmunkad.structures.view import View
+
+Inputs = Tensor | CachedFeatures  # normalised images (B, 3, H, W), or what a frozen trunk made of them
+
+
+class Batch(NamedTuple):
+    inputs: Inputs
+    views: list[View]
+
+    @property
+    def sizes(self) -> Tensor:
+        """(B, 2): each image's width and height in the input, without its padding."""
+        return torch.tensor([view.size for view in self.views])
 
 
 @MODELS.register_module()
 class OpenSetFasterRCNN(TwoStageDetector):
-    """Prediction takes one image at a time, so that no result depends on the padding of a batch.
+    """Prediction is three steps that can each be called: `prepare`, `network` and `postprocess`.
 
     Args:
         trains: the parts that learn, of `backbone`, `neck`, `rpn_head` and `roi_head`. The others stay bit-equal.
         precision: `auto` for bf16 where the processor has it, or `fp32`.
+        fast: False turns off every fast path, bf16 included.
     """
 
-    def __init__(self, trains: Sequence[str] = (), precision: str = "auto", **detector: Any) -> None:
-        super().__init__(**detector)
+    def __init__(self, trains: Sequence[str] = (), precision: str = "auto", fast: bool = True, **detector: Any) -> None:
+        super().__init__(**upgrade_heads(detector))
         self.trains, self.precision = tuple(trains), precision
         for part in self._frozen_parts():
             part.requires_grad_(False)
-        for module in self.modules():
-            if isinstance(module, nn.Conv2d):
-                module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
+        self.set_fast(fast)
+
+    def set_fast(self, enabled: bool) -> None:
+        self.fast = enabled
+        set_fast_paths(self, enabled)
+
+    @property
+    def device(self) -> torch.device:
+        return self.rpn_head.tau_obj.device
+
+    @property
+    def compute_dtype(self) -> torch.dtype:
+        return compute_dtype(self.precision if self.fast else "fp32", self.device)
+
+    def autocast(self) -> AbstractContextManager:
+        return autocast(self.compute_dtype, self.device)
+
+    def extract_feat(self, batch_inputs: Inputs) -> Sequence[Tensor]:
+        with self.autocast():
+            return super().extract_feat(batch_inputs.to(self.compute_dtype))
+
+    # Training
+
+    def init_weights(self) -> None:
+        """Does nothing once `is_init` is set, as it is when a stage has loaded the weights that it starts from."""
+        if not self.is_init:
+            super().init_weights()
 
     def _frozen_parts(self) -> list[nn.Module]:
         return [part for name, part in self.named_children() if name not in self.trains]
@@ -45,78 +84,54 @@ class OpenSetFasterRCNN(TwoStageDetector):
             part.eval()
         return self
 
-    @property
-    def has_frozen_trunk(self) -> bool:
-        return isinstance(self.backbone, FrozenViT)
-
-    @property
-    def _deferred(self) -> list[nn.Conv2d]:
-        """The neck's convolutions that training leaves to the RPN's loss, when nothing else reads the maps."""
-        sparse = "roi_head" not in self.trains and self.rpn_head.loss_reads_few_cells
-        return self.neck.deferrable if sparse and self.with_neck and isinstance(self.neck, DeferringFPN) else []
-
-    @property
-    def compute_dtype(self) -> torch.dtype:
-        return compute_dtype(self.precision, self.rpn_head.tau_obj.device)
-
-    def autocast(self) -> AbstractContextManager:
-        return autocast(self.compute_dtype, self.rpn_head.tau_obj.device)
-
-    def extract_feat(self, batch_inputs: Tensor, **for_neck: Any) -> tuple[Tensor, ...]:
-        if self.has_frozen_trunk:
-            return self.backbone(batch_inputs, self.compute_dtype)
-        with self.autocast():
-            x = self.backbone(batch_inputs.to(self.compute_dtype, memory_format=torch.channels_last))
-            return self.neck(x, **for_neck) if self.with_neck else x
-
-    def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict[str, Any]:
+    def loss(self, batch_inputs: Inputs, batch_data_samples: SampleList) -> dict[str, Any]:
         """The box head learns from the samples' stored `proposals`, never from the live RPN."""
-        deferred, losses = self._deferred, dict[str, Any]()
-        x = self.extract_feat(batch_inputs, defer=True) if deferred else self.extract_feat(batch_inputs)
+        x, losses = self.extract_feat(batch_inputs), dict[str, Any]()
         with self.autocast():
             if "rpn_head" in self.trains:
-                losses |= self.rpn_head.loss(x, batch_data_samples, deferred)
+                losses |= self.rpn_head.loss(x, batch_data_samples)
             if "roi_head" in self.trains:
                 proposals = [InstanceData(bboxes=sample.proposals.bboxes) for sample in batch_data_samples]
                 losses |= self.roi_head.loss(x, proposals, batch_data_samples)
         return losses
 
-    def unbatched(self, batch_inputs: Tensor, samples: SampleList) -> Iterator[tuple[Tensor, DetDataSample]]:
-        """Each image as a batch of one, with just the padding that it would have alone."""
-        for image, sample in zip(batch_inputs, samples, strict=True):
-            height, width = sample.get("pad_shape", image.shape[1:])
-            yield image[None, :, :height, :width], sample
+    # Prediction
 
-    def propose(self, x: Sequence[Tensor], sample: DetDataSample) -> InstanceData:
+    def prepare(self, data: dict[str, Any]) -> Batch:
+        """Normalise, pad and stack what the test pipeline gave."""
+        data = self.data_preprocessor(data)
+        return Batch(data["inputs"], [View.of(sample.metainfo) for sample in data["data_samples"]])
+
+    def network(self, inputs: Inputs, sizes: Tensor) -> NetworkOutputs:
+        return self.heads(self.extract_feat(inputs), sizes)
+
+    def heads(self, x: Sequence[Tensor], sizes: Tensor) -> NetworkOutputs:
+        """The part of `network` that comes after the trunk."""
         with self.autocast():
-            return self.rpn_head.predict(x, [sample])[0]
+            return self.roi_head.outputs(x, *self.rpn_head.propose(x, sizes), sizes)
+
+    def postprocess(self, outputs: NetworkOutputs, views: Sequence[View]) -> list[InstanceData]:
+        """Each image's detections by the rule in use, in the image's own pixels."""
+        return [self.roi_head.rule()(rois, self.roi_head.test_cfg) for rois in self.per_image(outputs, views)]
+
+    def per_image(self, outputs: NetworkOutputs, views: Sequence[View]) -> list[RoIOutputs]:
+        num_known, tau_obj = self.roi_head.bbox_head.num_known, float(self.rpn_head.tau_obj)
+        return [RoIOutputs.of(outputs, index, view, num_known, tau_obj) for index, view in enumerate(views)]
+
+    def roi_outputs(self, batch: Batch, rule: RejectionRule) -> list[RoIOutputs]:
+        """All that `rule` needs to know about each image."""
+        return self.per_image(rule.run_network(self, batch.inputs, batch.sizes), batch.views)
 
     @torch.no_grad()
-    def roi_outputs(self, image: Tensor, sample: DetDataSample, rules: Sequence[RejectionRule] = ()) -> RoIOutputs:
-        """Everything that `rules` need to know about a batch of one image."""
-        odin = next((rule for rule in rules if isinstance(rule, ODINRule)), None)
-        with torch.set_grad_enabled(odin is not None):
-            image = image.detach().requires_grad_(odin is not None)
-            x = self.extract_feat(image)
-        proposals = self.propose(x, sample)
-        with self.autocast():
-            rois = self.roi_head.outputs(x, proposals, float(self.rpn_head.tau_obj), sample.metainfo)
-        if odin is not None and len(proposals):
-            with torch.enable_grad(), self.autocast():
-                logits = self.roi_head.classify(x, proposals.bboxes)
-            x = self.extract_feat(image + odin.nudge(image, logits, rois.num_known) * 255 / self.data_preprocessor.std)
-            with self.autocast():
-                rois.perturbed_logits = self.roi_head.classify(x, proposals.bboxes)
-        elif odin is not None:
-            rois.perturbed_logits = rois.logits
-        return rois
-
-    def predict(self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True) -> SampleList:
-        rule, results = self.roi_head.rule(), []
-        for image, sample in self.unbatched(batch_inputs, batch_data_samples):
-            found = rule(self.roi_outputs(image, sample, [rule]), self.roi_head.test_cfg)
+    def predict(self, batch_inputs: Any, batch_data_samples: SampleList, rescale: bool = True) -> SampleList:
+        """MMDetection's way in. Images of unlike sizes run one at a time, so no result depends on a batch's padding."""
+        batch = Batch(batch_inputs, [View.of(sample.metainfo) for sample in batch_data_samples])
+        if len({view.padded for view in batch.views}) > 1:
+            for image, view, sample in zip(batch_inputs, batch.views, batch_data_samples, strict=True):
+                self.predict(image[None, :, : view.padded[1], : view.padded[0]], [sample], rescale)
+            return batch_data_samples
+        results = self.postprocess(self.roi_head.rule().run_network(self, batch.inputs, batch.sizes), batch.views)
+        for found, view in zip(results, batch.views, strict=True):
             del found.roi
-            if not rescale:
-                found.bboxes = found.bboxes * found.bboxes.new_tensor(sample.scale_factor).repeat(2)
-            results.append(found)
+            found.bboxes = found.bboxes if rescale else view.to_input(found.bboxes)
         return self.add_pred_to_datasample(batch_data_samples, results)

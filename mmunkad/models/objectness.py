@@ -1,8 +1,8 @@
-"""τ_obj and pseudo-labels (eq. 1 to 3), as plain functions of one image's P proposals and n annotated boxes."""
+"""The objectness threshold τ_obj (eq. 1 to 3). One image has P proposals and n annotated boxes."""
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou, nms
+from torchvision.ops import box_iou
 
 
 def foreground(proposals: Tensor, annotated: Tensor, iou: float = 0.7) -> Tensor:
@@ -26,12 +26,3 @@ def threshold(total: Tensor, deviations: float) -> tuple[float, float, float]:
     mean = total[1] / total[0]
     deviation = (total[2] / total[0] - mean.square()).clamp(min=0).sqrt()
     return float(mean), float(deviation), float(mean + deviations * deviation)
-
-
-def pseudo_labels(
-    proposals: Tensor, logits: Tensor, annotated: Tensor, tau_obj: float, max_iou: float = 0.3, nms_iou: float = 0.5
-) -> Tensor:
-    """Indices of the proposals above τ_obj that overlap no annotated box by more than `max_iou`, merged by NMS."""
-    index = (logits > tau_obj).nonzero()[:, 0]
-    index = index[(box_iou(proposals[index], annotated) <= max_iou).all(1)]
-    return index[nms(proposals[index], logits[index], nms_iou)]

@@ -1,25 +1,48 @@
-"""What the network says about one image, before any rejection rule.
+"""What the network gives for a batch, and what a rejection rule reads for one image.
 
-Shapes: R RoIs, K known classes. Boxes are (x1, y1, x2, y2).
+Shapes: B images, P proposals, R of them real, K known classes. Boxes are (x1, y1, x2, y2).
 Labels: `0..K-1` known, `K` unknown. Logits: the K known classes, then unknown if the head has it, and background last.
 """
 
+import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from mmunkad.structures.view import View
+
+
+class NetworkOutputs(NamedTuple):
+    """Tensors whose shapes depend only on the batch size and the config. Boxes are in the pixels of the input."""
+
+    proposals: Tensor  # (B, P, 4)
+    objectness: Tensor  # (B, P) the RPN's logit, best first; -inf where a row only fills up the list
+    logits: Tensor  # (B, P, K + 1) or (B, P, K + 2)
+    boxes: Tensor  # (B, P, K, 4), or (B, P, 1, 4) for class-agnostic regression
+    perturbed_logits: Tensor | None = None  # like `logits`, on ODIN's perturbed image
+    similarity: Tensor | None = None  # (B, P) to the training boxes of the top known class, in UNKAD+
+
 
 @dataclass
 class RoIOutputs:
+    """The R real rows of one image's `NetworkOutputs`, with boxes in the image's own pixels."""
+
     num_known: int
     tau_obj: float
-    proposals: Tensor  # (R, 4)
-    objectness: Tensor  # (R,) the RPN's logit
-    logits: Tensor  # (R, K + 1) or (R, K + 2)
-    boxes: Tensor  # (R, K, 4), or (R, 1, 4) for class-agnostic regression
-    perturbed_logits: Tensor | None = None  # like `logits`, on ODIN's perturbed image
-    similarity: Tensor | None = None  # (R,) to the training boxes of the top known class
+    proposals: Tensor
+    objectness: Tensor
+    logits: Tensor
+    boxes: Tensor
+    perturbed_logits: Tensor | None = None
+    similarity: Tensor | None = None
+
+    @classmethod
+    def of(cls, outputs: NetworkOutputs, image: int, view: View, num_known: int, tau_obj: float) -> "RoIOutputs":
+        count = int((outputs.objectness[image] != -math.inf).sum())
+        rows = {name: batch[image, :count] for name, batch in outputs._asdict().items() if batch is not None}
+        return cls(num_known, tau_obj, **rows | {name: view.to_image(rows[name]) for name in ("proposals", "boxes")})
 
     def to(self, device: str | torch.device) -> "RoIOutputs":
         moved: dict = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}

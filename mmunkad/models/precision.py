@@ -1,12 +1,13 @@
-"""Which number format the network runs in. Boxes, scores and losses are always fp32."""
+"""Which device and number format the network runs in. Boxes, scores and losses are always fp32."""
 
+import re
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pathlib import Path
 
 import torch
 
-from mmunkad.errors import UserError
+from mmunkad.errors import UserError, counted
 
 
 @cache
@@ -21,6 +22,17 @@ def has_bf16(device_type: str) -> bool:
         and not {"avx512_bf16", "amx_bf16"}.isdisjoint(cpuinfo.read_text().split())
         and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The device of that name; by default a CUDA GPU if there is one, and else the CPU."""
+    name = str(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d*))?", name):
+        raise UserError(f'the device is "{name}"; give cpu, cuda, or a GPU\'s number as in cuda:1')
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name != "cpu" and int(name.partition(":")[2] or 0) >= count:
+        raise UserError(f'the device is "{name}", but PyTorch finds {counted(count, "CUDA GPU")}; give --device cpu')
+    return torch.device(name)
 
 
 def compute_dtype(precision: str, device: torch.device) -> torch.dtype:

@@ -50,8 +50,9 @@ class StandIn(ModuleType):
 
 def provide_mmcv_ops() -> None:
     """Put the stand-in in place, unless the compiled ops are there."""
-    if find_spec("mmcv") is None:
-        raise UserError('MMCV is not installed: run `pip install ".[lite]"` in the mmunkad checkout')
+    for package, title in (("mmcv", "MMCV"), ("mmengine", "MMEngine"), ("mmdet", "MMDetection")):
+        if find_spec(package) is None:
+            raise UserError(f'{title} is not installed: run `pip install ".[lite]"` in the mmunkad checkout')
     if find_spec(NAME) is None:
         sys.modules[NAME] = StandIn(NAME)
         sys.modules[NAME].__spec__ = ModuleSpec(NAME, None)

@@ -5,6 +5,7 @@ one factor for the row and one for the column. Both functions equal `torchvision
 sampling_ratio=0)`. Boxes are (x1, y1, x2, y2) in cells of the feature map.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -104,3 +105,8 @@ def pool_table(table: Tensor, boxes: Tensor, origins: Tensor, shapes: Tensor, bi
     cells.clamp_(max=len(table) - 1)  # a tap past the edge has weight 0
     pooled = SparseProduct.apply(table, cells, sizes, weights.to(table.dtype))
     return pooled.view(len(boxes), bins, bins, -1)
+
+
+def as_mmcv_expects(feats: Sequence[Tensor]) -> list[Tensor]:
+    """In fp32 and channels-first. Compiled MMCV reads any other layout wrongly, with no error."""
+    return [maps.float().contiguous() for maps in feats]

@@ -3,10 +3,15 @@
 Boxes are float32 `(x1, y1, x2, y2)`, 0-based, in the pixels of the image as a viewer shows it (EXIF rotation applied).
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+
+from mmunkad.errors import UserError
+
+SPLITS = ("train", "calibration", "val", "test")  # `val` is another name for `test`
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +44,9 @@ class ImageSet:
     def known(self) -> tuple[str, ...]:
         return self.classes[: self.num_known]
 
+    def __deepcopy__(self, _memo: dict) -> "ImageSet":
+        return self  # it never changes, and MMEngine copies whatever a config or a data set's `metainfo` holds
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -48,3 +56,15 @@ class Task:
     calibration: ImageSet
     tests: dict[str, ImageSet]  # `closed`, `wr1` and `coco` for the paper's benchmark; else just `test`
     notes: tuple[str, ...] = ()  # what was repaired or left out while reading, one line a kind
+
+    def split(self, name: str) -> dict[str, ImageSet]:
+        """The image sets that a config means by one of `SPLITS`."""
+        if name not in SPLITS:
+            raise UserError(f'there is no split "{name}"; choose one of {", ".join(SPLITS)}')
+        return self.tests if name in ("val", "test") else {name: getattr(self, name)}
+
+
+def each_image_once(image_sets: Mapping[str, ImageSet]) -> ImageSet:
+    """The images of all the sets, to run a model on. The labels are left as they are, so do not score on it."""
+    images = {record.path: record for image_set in image_sets.values() for record in image_set.images}
+    return replace(next(iter(image_sets.values())), name=" + ".join(image_sets), images=tuple(images.values()))

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 from mmdet.apis import DetInferencer
+from mmunkad.apis.zoo import WEIGHTS
 from PIL import Image
 from support import TOOLS, run
 from torchvision.ops import box_area, box_iou
 
 import mmunkad
-from mmunkad.apis.zoo import WEIGHTS
 from mmunkad.cli.main import main
 from mmunkad.errors import UserError
 from mmunkad.runtime.photos import named_photos

@@ -17,7 +17,7 @@ from support import FP32, runner
 
 from mmunkad.cache.features import read_features, reading_ahead, write_features
 from mmunkad.datasets.sampler import ResumableSampler
-from mmunkad.engine.training import in_steps, step_count
+from mmunkad.engine.loop import in_steps, step_count
 from mmunkad.errors import UserError
 
 

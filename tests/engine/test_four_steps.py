@@ -8,8 +8,8 @@ from pycocotools.coco import COCO
 from support import runner, same, weights
 from torchvision.ops import box_iou
 
+from mmunkad.checkpoints.model_file import load_model
 from mmunkad.datasets.task import load_task
-from mmunkad.engine.checkpoints import load_model
 from mmunkad.errors import UserError
 
 pytestmark = pytest.mark.integration

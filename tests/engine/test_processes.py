@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from support import FP32, TOOLS, options, run, runner, same, weights
 
-from mmunkad.engine.labelling import label
+from mmunkad.engine.hooks.labelling import label
 from mmunkad.engine.runner import exclusive
 from mmunkad.errors import UserError
 

@@ -11,8 +11,8 @@ from mmengine.logging import MessageHub
 from support import runner, same, stock_model, weights
 
 import mmunkad
-from mmunkad.engine.checkpoints import load_model, save_model
-from mmunkad.engine.safe_loading import load_pth
+from mmunkad.checkpoints.model_file import load_model, save_model
+from mmunkad.checkpoints.pth import load_pth
 from mmunkad.errors import UserError
 
 pytestmark = pytest.mark.integration

@@ -21,14 +21,14 @@ from evaluation.made_up import (
 )
 from PIL import Image
 
+from mmunkad.comparison.bootstrap import resample
+from mmunkad.comparison.halves import half, half_indices
+from mmunkad.comparison.report import write_comparison
+from mmunkad.comparison.scoring import Comparison, RuleDetections, RunDetections
 from mmunkad.errors import UserError
-from mmunkad.evaluation.bootstrap import resample
-from mmunkad.evaluation.comparison import Comparison, RuleDetections, RunDetections
 from mmunkad.evaluation.detections import Detections
-from mmunkad.evaluation.halves import half, half_indices
 from mmunkad.evaluation.protocols import evaluate
 from mmunkad.evaluation.truth import Truth
-from mmunkad.visualization.report import write_comparison
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

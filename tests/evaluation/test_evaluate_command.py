@@ -114,7 +114,7 @@ def test_torch_is_not_imported(root):
     script = """
 import sys
 from mmunkad.cli.main import main
-import mmunkad.visualization.report
+import mmunkad.comparison.report
 main(["evaluate", "--voc-coco", ".", "--detections", "found.json"])
 print({"torch", "mmdet", "mmengine"} & set(sys.modules))
 """

@@ -16,11 +16,11 @@ from mmengine.structures import InstanceData
 from support import build_model, stock_model
 from torchvision.ops import roi_align
 
-from mmunkad.engine.training import fused
+from mmunkad.engine.loop import fused
 from mmunkad.models.bbox_head import UnknownAwareBBoxHead
-from mmunkad.models.resnet import FoldedResNet
-from mmunkad.models.sampling import sample_rois
-from mmunkad.models.trunk import AttentionByHead, FrozenViT
+from mmunkad.models.fast.resnet import FoldedResNet
+from mmunkad.models.fast.roi_head import sample_rois
+from mmunkad.models.frozen.trunk import AttentionByHead, FrozenViT
 
 VIT = "vit_small_patch14_reg4_dinov2.lvd142m"
 

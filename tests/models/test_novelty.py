@@ -11,9 +11,9 @@ from torchvision.ops import box_iou
 
 from mmunkad.cache.mosaics import with_mosaics
 from mmunkad.datasets.task import load_task
-from mmunkad.models.localisation import LocalisationLoss, SideDistanceCoder, centreness
-from mmunkad.models.memory import ClassMemory
 from mmunkad.models.outputs import RoIOutputs
+from mmunkad.models.plus.localisation import LocalisationLoss, SideDistanceCoder, centreness
+from mmunkad.models.plus.memory import ClassMemory
 from mmunkad.models.rules import NoveltyRule
 from mmunkad.runtime.images import read_image
 

@@ -24,7 +24,7 @@ class _LongRow(NamedTuple):
     """A row of more than six values, read in both ways."""
 
     entry: Entry
-    index: int  # among the entry's boxes
+    place: int  # among the entry's boxes
     length: int
     as_box: Corners
     as_polygon: Corners | None  # None if it cannot be one
@@ -131,18 +131,18 @@ def _meaning(rows: list[_LongRow]) -> str:
         row, extras = rows[0], rows[0].length - 4
         only_answer(
             ["a polygon", "a box followed by keypoints" + (", or by a score and a track id" if extras == 2 else "")],
-            f"{row.entry.file}: {row.entry.boxes[row.index].item}: a row of {row.length + 1} values",
+            f"{row.entry.file}: {row.entry.boxes[row.place].item}: a row of {row.length + 1} values",
             'say which in data.yaml, with "task: segment" or "task: detect"',
         )
     return BOXES
 
 
 def _settle(source: Source, rows: list[_LongRow], meaning: str) -> None:
-    for entry, index, length, as_box, as_polygon, _ in rows:
-        box = entry.boxes[index]
+    for entry, place, length, as_box, as_polygon, _ in rows:
+        box = entry.boxes[place]
         if corners := as_box if meaning == BOXES else as_polygon:
             source.warn(_EXTRAS if meaning == BOXES else OUTLINES, f"{entry.file}: {box.item}")
-            entry.boxes[index] = box._replace(corners=corners)
+            entry.boxes[place] = box._replace(corners=corners)
         else:
             source.error(
                 f"{entry.file}: {box.item}: has {length + 1} values, which are not a class and a polygon in fractions; "

@@ -9,7 +9,7 @@ from pycocotools.cocoeval import COCOeval
 
 from mmunkad.evaluation.curves import class_mean
 from mmunkad.evaluation.detections import Detections
-from mmunkad.evaluation.matching import ranked
+from mmunkad.evaluation.matching import ranking
 from mmunkad.evaluation.result import Figures
 from mmunkad.evaluation.truth import Truth
 
@@ -39,7 +39,7 @@ def _most_objects(things: Truth | Detections) -> int:
 
 
 def score(truth: Truth, detections: Detections) -> Figures:
-    detections = ranked(detections, truth)
+    detections = detections[ranking(detections, truth)]
     with redirect_stdout(io.StringIO()):
         objects = _as_coco(truth, truth, "iscrowd", truth.crowd | truth.difficult)
         run = COCOeval(objects, _as_coco(truth, detections, "score", detections.scores), "bbox")

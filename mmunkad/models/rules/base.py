@@ -11,21 +11,38 @@ from torch import Tensor, nn
 from torchvision.ops import batched_nms, nms
 
 from mmunkad.errors import UserError
-from mmunkad.models.outputs import RoIOutputs
+from mmunkad.models.outputs import NetworkOutputs, RoIOutputs
+
+USUAL_CAP = 100
+CONFIDENT = 0.5
 
 
-def known_detections(rois: RoIOutputs, scores: Tensor, cfg: Mapping[str, Any]) -> InstanceData:
+def capped(scores: Tensor, cap: int, confident: float) -> int:
+    """How many of an image's detections to report, given their falling `scores`.
+
+    The usual cap, or a larger one, is there to cut low scores, so in a crowded image it lets all `confident` ones pass.
+    """
+    return cap if cap < USUAL_CAP else max(cap, int((scores >= confident).sum()))
+
+
+def known_detections(
+    rois: RoIOutputs, scores: Tensor, cfg: Mapping[str, Any], confident: float = CONFIDENT
+) -> InstanceData:
     """Threshold, NMS and cap for per-class scores (R, K). `roi` says which RoI each detection came from."""
     roi, labels = (scores > cfg["score_thr"]).nonzero(as_tuple=True)
     boxes, scores = rois.boxes.expand(-1, rois.num_known, -1)[roi, labels], scores[roi, labels]
-    best = batched_nms(boxes, scores, labels, cfg["nms"]["iou_threshold"])[: cfg["max_per_img"]]
+    best = batched_nms(boxes, scores, labels, cfg["nms"]["iou_threshold"])
+    best = best[: capped(scores[best], cfg["max_per_img"], confident)]
     return InstanceData(bboxes=boxes[best], scores=scores[best], labels=labels[best], roi=roi[best])
 
 
-def unknown_detections(rois: RoIOutputs, unknown: Tensor, scores: Tensor, cfg: Mapping[str, Any]) -> InstanceData:
+def unknown_detections(
+    rois: RoIOutputs, unknown: Tensor, scores: Tensor, cfg: Mapping[str, Any], confident: float = math.inf
+) -> InstanceData:
     """NMS and cap, of their own, for the RoIs that the mask `unknown` (R,) picks."""
     roi = unknown.nonzero()[:, 0]
-    roi = roi[nms(rois.unknown_boxes[roi], scores[roi], cfg["unknown_nms_iou"])[: cfg["max_unknown_per_img"]]]
+    roi = roi[nms(rois.unknown_boxes[roi], scores[roi], cfg["unknown_nms_iou"])]
+    roi = roi[: capped(scores[roi], cfg["max_unknown_per_img"], confident)]
     labels = torch.full_like(roi, rois.num_known)
     return InstanceData(bboxes=rois.unknown_boxes[roi], scores=scores[roi], labels=labels, roi=roi)
 
@@ -33,6 +50,12 @@ def unknown_detections(rois: RoIOutputs, unknown: Tensor, scores: Tensor, cfg: M
 @MODELS.register_module()
 class RejectionRule(nn.Module):
     """The rule that rejects nothing, and the base of the others."""
+
+    perturbs_image = False  # then it has a run of the network to itself, and cannot use cached features
+
+    def run_network(self, model: Any, inputs: Any, sizes: Tensor) -> NetworkOutputs:
+        """A rule that needs more than the network's outputs wraps the network here."""
+        return model.network(inputs, sizes)
 
     def prepare(self, num_known: int) -> None:
         """Called once, for a rule that stores something for each class."""
@@ -57,6 +80,12 @@ class RejectionRule(nn.Module):
         )
         found.kept = torch.ones_like(found.labels, dtype=torch.bool)
         return found
+
+
+def share_network_runs(rules: Mapping[str, RejectionRule]) -> list[dict[str, RejectionRule]]:
+    """The rules in groups that can each use one run of the network."""
+    plain = {name: rule for name, rule in rules.items() if not rule.perturbs_image}
+    return [*[plain] * bool(plain), *({name: rule} for name, rule in rules.items() if rule.perturbs_image)]
 
 
 class ThresholdRule(RejectionRule):

@@ -6,7 +6,7 @@ import torch
 from mmdet.registry import MODELS
 from torch import Tensor
 
-from mmunkad.models.outputs import RoIOutputs
+from mmunkad.models.outputs import NetworkOutputs, RoIOutputs
 from mmunkad.models.rules.base import ThresholdRule
 from mmunkad.models.rules.msp import max_softmax
 
@@ -15,9 +15,27 @@ from mmunkad.models.rules.msp import max_softmax
 class ODINRule(ThresholdRule):
     """`epsilon` is a share of the pixel range."""
 
+    perturbs_image = True
+
     def __init__(self, temperature: float = 1000.0, epsilon: float = 0.0014, **rule: Any) -> None:
         super().__init__(**rule)
         self.temperature, self.epsilon = temperature, epsilon
+
+    def run_network(self, model: Any, inputs: Tensor, sizes: Tensor) -> NetworkOutputs:
+        """Forwards, backwards to the pixels, and forwards again with the same proposals."""
+
+        def logits_on(x: Any) -> Tensor:
+            with model.autocast():
+                return model.roi_head.classify_and_regress(x, outputs.proposals, sizes)[0]
+
+        with torch.enable_grad():
+            x = model.extract_feat(inputs := inputs.detach().requires_grad_())
+            with torch.no_grad():
+                outputs = model.heads(x, sizes)
+            logits = logits_on(x)[outputs.objectness.isfinite()]
+        step = self.nudge(inputs, logits, model.roi_head.bbox_head.num_known) * 255 / model.data_preprocessor.std
+        with torch.no_grad():
+            return outputs._replace(perturbed_logits=logits_on(model.extract_feat(inputs + step)))
 
     def nudge(self, image: Tensor, logits: Tensor, num_known: int) -> Tensor:
         """The step for each pixel, as a share of the pixel range. `logits` must be differentiable in `image`."""

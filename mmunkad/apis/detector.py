@@ -1,0 +1,91 @@
+"""Detecting known and unknown objects from Python."""
+
+import mmunkad.register  # noqa: F401
+
+# isort: split
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmcv.transforms import Compose
+from mmdet.structures import DetDataSample
+from mmengine.dataset import pseudo_collate
+from mmengine.registry import DefaultScope
+
+from mmunkad.checkpoints.loading import load_detector
+from mmunkad.datasets.transforms import with_our_reader
+from mmunkad.errors import UserError
+from mmunkad.models.detector import Batch
+from mmunkad.recipes import DEFAULT_RECIPE
+from mmunkad.runtime.images import Photo, unused_pages
+from mmunkad.runtime.photos import find_photos
+
+logger = logging.getLogger(__name__)
+
+
+class OpenSetDetector:
+    """A finished model. In its results, label `len(self.known)` is unknown.
+
+    Args:
+        model: a zoo name, a run directory or a checkpoint.
+        rule: the rejection rule; by default the model's own.
+        false_alarms: for `unkad_plus`, how many unknown boxes an ordinary image of the training data may get.
+            More finds more, and is wrong more often.
+        device: by default a CUDA GPU if there is one.
+        precision: `auto` for bf16 where the processor has it, or `fp32`.
+    """
+
+    def __init__(
+        self,
+        model: str | Path = DEFAULT_RECIPE,
+        rule: str | None = None,
+        false_alarms: float | None = None,
+        device: str | None = None,
+        precision: str = "auto",
+    ) -> None:
+        self.loaded = load_detector(model, rule, false_alarms, device, precision)
+        self.model, self.known = self.loaded.model, tuple(self.loaded.record.known)
+        with DefaultScope.overwrite_default_scope("mmdet"):
+            self.pipeline = Compose(with_our_reader(self.loaded.cfg.test_dataloader.dataset.pipeline))
+
+    def __call__(self, images: Photo | Iterable[Photo], keep_all: bool = False) -> list[DetDataSample]:
+        """One sample for each file, each photo in a folder, each file's bytes, each RGB array and each PIL image.
+
+        `pred_instances` has `bboxes` (x1, y1, x2, y2, in the pixels of the photo as a viewer shows it), `scores`,
+        `labels` and `kept`. `keep_all` adds the detections below the operating point, whose `kept` is False.
+        """
+        return list(self.stream(images, keep_all))
+
+    def stream(self, images: Photo | Iterable[Photo], keep_all: bool = False) -> Iterator[DetDataSample]:
+        """As calling the detector, but one sample at a time."""
+        for item in _items(images):
+            with torch.no_grad():
+                (sample,) = self.model.test_step(pseudo_collate([self.pipeline(item)]))
+            if not keep_all:
+                sample.pred_instances = sample.pred_instances[sample.pred_instances.kept]
+            yield sample
+
+    def prepare(self, images: Photo | Iterable[Photo]) -> Batch:
+        """The first step of prediction, for all the images at once. `model.network` and `model.postprocess` follow."""
+        return self.model.prepare(pseudo_collate([self.pipeline(item) for item in _items(images)]))
+
+
+def _items(images: Any) -> Iterator[dict[str, Any]]:
+    """What the pipeline starts from, for each image."""
+    single = isinstance(images, Photo) or hasattr(images, "read") or not isinstance(images, Iterable)
+    for source in [images] if single else images:
+        if isinstance(source, str | os.PathLike):
+            photos = find_photos([source])
+            for note in photos.notes:
+                logger.warning("note: %s", note)
+            for name, path in photos.paths.items():
+                if pages := unused_pages(path):
+                    logger.warning("warning: %s", pages)
+                yield {"img_path": str(Path(source, name) if os.path.isdir(source) else Path(source))}
+        elif isinstance(source, Photo) or hasattr(source, "read"):
+            yield {"img": source, "img_path": None}
+        else:
+            raise UserError(f"a {type(source).__name__} is no image; give a path, bytes, an RGB array or a PIL image")

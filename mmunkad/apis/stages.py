@@ -1,0 +1,110 @@
+"""Training or testing one stage, from the options that every training command shares."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mmunkad.apis.custom import import_custom
+from mmunkad.apis.paths import config_path
+from mmunkad.datasets.classes import parse_known
+from mmunkad.errors import UserError
+from mmunkad.structures.records import Task
+
+SHIPPED_BENCHMARK = "data"  # where our configs look for the benchmark
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The options of `mmunkad train`. `cfg_options` is a mapping, or a list of `KEY=VALUE` texts."""
+
+    data: str | Path | None = None
+    voc_coco: str | Path | None = None
+    demo: bool = False  # where nothing names the data, use the built-in set
+    known: str | Sequence[str] | None = None
+    work_dir: str | Path | None = None
+    gpus: int = 1
+    device: str | None = None
+    cfg_options: Mapping[str, Any] | Sequence[str] = field(default_factory=dict)
+    launcher: str = "none"
+
+    def overrides(self) -> dict[str, Any]:
+        """All the options as settings of a config."""
+        overrides = dict(self.cfg_options) if isinstance(self.cfg_options, Mapping) else _parsed(self.cfg_options)
+        known = parse_known(self.known) if isinstance(self.known, str) else self.known
+        for option, key, value in (
+            ("--data", "data.path", self.data and str(self.data)),
+            ("--voc-coco", "data.voc_coco", self.voc_coco and str(self.voc_coco)),
+            ("--known", "data.known", None if known is None else list(known)),
+            ("--work-dir", "work_dir", self.work_dir and str(self.work_dir)),
+            ("--device", "device", self.device),
+            ("--launcher", "launcher", None if self.launcher == "none" else self.launcher),
+        ):
+            if value == "":
+                raise UserError(f"{option} is empty; give it a value, or leave it out")
+            if value is not None and overrides.setdefault(key, value) != value:
+                raise UserError(f"{option} is {value}, and --cfg-options {key} is {overrides[key]}; give one of them")
+        if overrides.get("data.voc_coco") and overrides.setdefault("data.path", None):
+            raise UserError("--voc-coco and --data each name the data to train on; give one of them")
+        return overrides
+
+
+def _parsed(texts: Sequence[str]) -> dict[str, Any]:
+    from mmengine.config import DictAction
+
+    settings: dict[str, Any] = {}
+    for text in texts:
+        try:
+            DictAction([], "settings")(None, parsed := argparse.Namespace(), [text])
+        except (AssertionError, ValueError) as error:
+            raise UserError(f'--cfg-options: "{text}" is not of the form KEY=VALUE') from error
+        settings |= parsed.settings
+    return settings
+
+
+def load_config(config: str | Path, options: RunOptions, **settings: Any) -> Any:
+    """`config` is a file, or the name of one of ours. `settings` come last, after the options."""
+    import_custom(())
+    from mmengine.config import Config
+
+    path = config if Path(config).is_file() else config_path(config)
+    try:
+        cfg = Config.fromfile(str(path))
+    except Exception as error:  # a config is a program, and may fail in any way
+        raise UserError(f"{path}: {type(error).__name__}: {error}") from error
+    if "stage" not in cfg:
+        raise UserError(f"{path}: is not the config of a stage; inherit one of ours, as docs/mmdetection.md shows")
+    if options.demo and cfg.data.voc_coco == SHIPPED_BENCHMARK:
+        cfg.data.voc_coco = None
+    for key, value in (options.overrides() | settings).items():
+        try:
+            cfg.merge_from_dict({key: value})
+        except (KeyError, TypeError) as error:
+            raise UserError(f"{key}: no such setting ({error.args[0]})") from error
+    return cfg
+
+
+def build_runner(config: str | Path, options: RunOptions, task: Task | None = None, **settings: Any) -> Any:
+    """`task` is the data, if an earlier stage has read it."""
+    cfg = load_config(config, options, **settings)
+    from mmdet.registry import RUNNERS
+
+    return RUNNERS.get(cfg.runner_type).from_cfg(cfg, task)
+
+
+def train_stage(options: RunOptions, config: str | Path, **settings: Any) -> None:
+    build_runner(config, options, **settings).train()
+
+
+def score_stage(
+    options: RunOptions, config: str | Path, out: str | None, show_dir: str | None, **settings: Any
+) -> None:
+    """`out` is a file for all predictions, and `show_dir` a folder for a picture of every image."""
+    cfg = load_config(config, options, **settings)
+    if out:
+        evaluators = [cfg.test_evaluator] if isinstance(cfg.test_evaluator, dict) else cfg.test_evaluator
+        settings["test_evaluator"] = [*evaluators, {"type": "SavePredictions", "out_file_path": out}]
+    if show_dir:
+        settings["custom_hooks"] = [*cfg.custom_hooks, {"type": "PicturesHook", "count": None, "folder": show_dir}]
+    build_runner(config, options, **settings).test()

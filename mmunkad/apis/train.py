@@ -1,0 +1,85 @@
+"""`mmunkad.train`: every stage of a recipe, and then a test."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mmunkad.apis.processes import run_in_processes
+from mmunkad.apis.stages import RunOptions, build_runner, load_config
+from mmunkad.errors import UserError
+from mmunkad.recipes import DEFAULT_RECIPE, stage_configs
+
+if TYPE_CHECKING:
+    from mmunkad.apis.detector import OpenSetDetector
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished training."""
+
+    work_dir: Path
+    results: dict[str, dict[str, Any]]  # each test set's figures, as in `metrics.json`
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The figures on the test split. For the benchmark, as in the paper: mAP on VOC07 test, and the rest on WR1."""
+        main = self.results.get("wr1") or next(iter(self.results.values()))
+        closed = self.results.get("closed", {})
+        return main | {name: value for name, value in closed.items() if name == "mAP" or name.startswith("AP/")}
+
+    def detector(self, **options: Any) -> "OpenSetDetector":
+        """The trained model. `options` are those of `OpenSetDetector`."""
+        from mmunkad.apis.detector import OpenSetDetector
+
+        return OpenSetDetector(self.work_dir, **options)
+
+
+def train(
+    data: str | Path | None = None,
+    work_dir: str | Path | None = None,
+    *,
+    recipe: str | Path = DEFAULT_RECIPE,
+    voc_coco: str | Path | None = None,
+    known: str | Sequence[str] | None = None,
+    gpus: int = 1,
+    device: str | None = None,
+    cfg_options: Mapping[str, Any] | Sequence[str] = (),
+    launcher: str = "none",
+) -> Run:
+    """Train and score a model. The arguments are the options of `mmunkad train`; no data means the built-in set.
+
+    Finished stages are skipped, and a stopped one is resumed. A problem that the user can fix raises `UserError`.
+    """
+    options = RunOptions(data, voc_coco, True, known, work_dir, gpus, device, cfg_options, launcher)
+    configs = stage_configs(recipe)
+    try:
+        folders = {Path(load_config(config, options).work_dir).absolute() for config in configs}
+        if len(folders) > 1:
+            raise UserError(f"{recipe}: its stages name different run directories; give one with --work-dir")
+        run_in_processes(partial(_train_and_test, configs), options)
+        from mmengine.dist import barrier
+
+        barrier()
+        folder = folders.pop()
+        results = json.loads((folder / "metrics.json").read_bytes())["results"]
+    except OSError as error:
+        raise UserError(str(error)) from error
+    return Run(folder, {result["set"]: result for result in results})
+
+
+def _train_and_test(configs: Sequence[Path], options: RunOptions) -> None:
+    from mmunkad.engine.configure import checked
+
+    settings = [checked(load_config(config, options)) for config in configs]  # a mistake in any stage shows at once
+    if not settings[-1].stage.final:
+        raise UserError(f"{configs[-1]}: is the recipe's last stage, so it needs stage.final=True")
+    task = None
+    for index, config in enumerate(configs):
+        same_data = index and settings[index].data == settings[index - 1].data
+        runner = build_runner(config, options, task if same_data else None)
+        task = runner.stage.task
+        runner.train()
+    build_runner(configs[-1], options, task).test()

@@ -1,0 +1,1 @@
+"""`mmunkad compare`: the paper's tables, and a report, for trained runs. Start at `compare.py`."""

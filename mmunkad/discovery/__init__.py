@@ -1,0 +1,1 @@
+"""`mmunkad discover`: the objects that a data set's labels missed, in groups. Start at `discover.py`."""

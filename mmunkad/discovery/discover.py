@@ -1,0 +1,33 @@
+"""From a data set and a model to a gallery and a COCO file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmunkad.checkpoints.loading import load_detector
+from mmunkad.datasets.classes import hide_unknown
+from mmunkad.datasets.task import load_image_set
+from mmunkad.discovery.gallery import write_gallery
+from mmunkad.discovery.result import Discovery
+from mmunkad.discovery.search import search
+from mmunkad.engine.loader import ImageLoader
+from mmunkad.errors import UserError
+
+RESULTS, GALLERY = "discovered.json", "gallery.html"
+
+
+def discover(
+    path: str | Path, out: Path, model: str | Path, known: Sequence[str] | None, split: str, **options: Any
+) -> Discovery:
+    """The arguments are the options of `mmunkad discover`; `options` are those of `load_detector`."""
+    data = Path(path).resolve()
+    if out.resolve().is_relative_to(data) or (out / RESULTS).resolve() == data:
+        raise UserError(f"{out}: the results would become part of {path}; give an --out outside it")
+    images = hide_unknown(load_image_set([path], known, split))
+    loaded = load_detector(model, **options)
+    if loaded.cfg.recipe.method != "UNKAD+":
+        raise UserError(f"{model}: discover needs a model of the unkad_plus recipe")
+    found = search(ImageLoader(loaded.model, loaded.cfg), loaded.record.known, images)
+    found.write_coco(out / RESULTS)
+    write_gallery(found, out / GALLERY)
+    return found

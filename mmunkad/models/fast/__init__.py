@@ -1,0 +1,1 @@
+"""Subclasses that give the results of their base classes sooner. `model.fast=False` turns them all off."""

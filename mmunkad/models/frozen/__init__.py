@@ -1,0 +1,1 @@
+"""The detector on a frozen vision transformer, whose features are computed once an image."""
