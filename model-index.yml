@@ -22,9 +22,9 @@ Models:
   Metadata:
     Training Data: VOC 2007
 - Name: unkad_dinov2
-  Config: configs/dinov2/stage4_unkad_dinov2.py
+  Config: configs/zoo/zoo_unkad_dinov2.py
   README: model_cards/unkad_dinov2.md
-  Weights: mmunkad/weights/unkad_dinov2.safetensors
+  Weights: mmunkad/weights/
   Results:
   - Task: Open-Set Object Detection
     Dataset: VOC07 test (4952 images)
@@ -46,9 +46,9 @@ Models:
   Metadata:
     Training Data: VOC 2007
 - Name: unkad_plus
-  Config: configs/plus/stage4_unkad_plus.py
+  Config: configs/zoo/zoo_unkad_plus.py
   README: model_cards/unkad_plus.md
-  Weights: mmunkad/weights/unkad_plus.safetensors
+  Weights: mmunkad/weights/
   Results:
   - Task: Open-Set Object Detection
     Dataset: VOC07 test (4952 images)

@@ -13,6 +13,8 @@ from mmunkad.datasets.builtin import builtin_folder
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
+TORCH_FREE = ("tests", "cache", "data", "datasets", "evaluation", "runtime", "structures")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
@@ -30,7 +32,7 @@ def sample():
 
 
 def pytest_collect_file(file_path):
-    if file_path.parent.name in ("apis", "engine", "models", "ops"):  # these import MMDetection, which must come second
+    if file_path.parent.name not in TORCH_FREE:  # the others import MMDetection, which must come second
         import_module("mmunkad.register")
 
 

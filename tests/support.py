@@ -12,7 +12,8 @@ from mmengine.config import Config
 from mmengine.registry import init_default_scope
 
 import mmunkad
-from mmunkad.cli.stage import add_run_options, build_runner
+from mmunkad.apis.stages import RunOptions, build_runner
+from mmunkad.cli.options import add_run_options, run_options
 
 TOOLS = Path(__file__).parents[1] / "tools"
 MMDET = Path(mmdet.__file__).parent / ".mim"
@@ -53,7 +54,8 @@ def options(config, work_dir, data, **overrides):
 def runner(config, work_dir, data, load_from=None, **overrides):
     parser = argparse.ArgumentParser()
     add_run_options(parser)
-    return build_runner(config, parser.parse_args(options(config, work_dir, data, **overrides)), load_from=load_from)
+    args = parser.parse_args(options(str(config), work_dir, data, **overrides))
+    return build_runner(config, RunOptions(**run_options(args)), load_from=load_from)
 
 
 def run(*command, check=True, python=sys.executable, **keywords):

@@ -65,14 +65,16 @@ def documents() -> dict[Path, str]:
     for recipe in recipes():
         run = shipped_run(recipe)
         texts[ROOT / f"model_cards/{recipe}.md"] = template.render(recipe=recipe, run=run)
-        config = Path(config_path(f"stage4_{recipe}")).relative_to(CONFIGS)
+        config = Path(config_path(f"zoo_{recipe}" if run else f"stage4_{recipe}")).relative_to(CONFIGS)
         model: dict[str, Any] = {
             "Name": recipe,
             "Config": f"configs/{config.as_posix()}",
             "README": f"model_cards/{recipe}.md",
         }
         if run:
-            model["Weights"] = f"mmunkad/weights/{recipe}.safetensors"
+            model["Weights"] = (
+                "mmunkad/weights/"  # mim takes a file name here for a URL; for a folder, it fetches nothing
+            )
             model["Results"] = [
                 {
                     "Task": "Open-Set Object Detection",

@@ -1,22 +1,30 @@
 """The shipped model, through `mmunkad detect` and `OpenSetDetector`."""
 
+import functools
+import io
 import json
+import re
 import runpy
 import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from mmdet.apis import DetInferencer
-from mmunkad.apis.zoo import WEIGHTS
 from PIL import Image
 from support import TOOLS, run
 from torchvision.ops import box_area, box_iou
 
 import mmunkad
+from mmunkad.checkpoints.zoo import WEIGHTS
 from mmunkad.cli.main import main
 from mmunkad.errors import UserError
-from mmunkad.runtime.photos import named_photos
+from mmunkad.runtime.photos import find_photos
 
 pytestmark = pytest.mark.integration
 
@@ -53,6 +61,8 @@ SAVED = {
     "cmyk.jpg": lambda photo, path: photo.convert("CMYK").save(path),
     "16-bit.tiff": lambda photo, path: Image.fromarray(np.asarray(photo.convert("L")) * np.uint16(257)).save(path),
     "rotated.jpg": rotated,
+    "a.gif": lambda photo, path: photo.save(path),
+    "thermal.tiff": lambda photo, path: Image.fromarray(20 + np.asarray(photo.convert("L"), "f") / 12).save(path),
 }
 
 
@@ -70,11 +80,80 @@ def test_arrays_and_all_sizes(detector, photo):
     assert tiny.ori_shape == (1, 1) and (tiny.pred_instances.bboxes <= 1.001).all()
 
 
-def test_more_false_alarms_keep_more_and_change_no_known_detection(photo):
+def test_bytes_and_open_files(detector, photo):
+    photo.save(file := io.BytesIO(), "PNG")
+    for source in (file.getvalue(), io.BytesIO(file.getvalue())):
+        assert torch.equal(best_box(detector, source), best_box(detector, photo))
+    with pytest.raises(UserError, match="is no image"):
+        detector([3])
+
+
+@torch.no_grad()
+def test_the_three_steps_on_a_batch_give_each_photos_detections(photo):
+    detector, photos = mmunkad.OpenSetDetector(precision="fp32"), [photo, photo.crop((0, 0, 500, 300))]
+    batch = detector.prepare(photos)
+    outputs = detector.model.network(batch.inputs, batch.sizes)
+    assert outputs.logits.shape == (2, 300, 22) and outputs.boxes.shape == (2, 300, 1, 4)
+    for found, sample in zip(detector.model.postprocess(outputs, batch.views), detector(photos), strict=True):
+        assert len(sample.pred_instances) > 0
+        torch.testing.assert_close(found.bboxes[found.kept], sample.pred_instances.bboxes, atol=0.05, rtol=0)
+
+
+def test_more_false_alarms_keep_more_and_change_no_known_detection(sample):
+    photo = sample / "VOCdevkit/VOC2007/JPEGImages/000001.jpg"
     few, many = (mmunkad.OpenSetDetector(false_alarms=rate)(photo)[0].pred_instances for rate in (0.01, 10))
+    assert {mmunkad.OpenSetDetector().known[label] for label in few.labels[few.labels < 20]} >= {"dog", "person"}
     assert (few.labels == 20).sum() < (many.labels == 20).sum()
     assert torch.equal(few.bboxes[few.labels < 20], many.bboxes[many.labels < 20])
     assert (box_iou(many.bboxes[many.labels == 20], many.bboxes[many.labels < 20]) < 0.5).all()
+
+
+def test_everything_in_a_folder_is_read_or_named(photo, tmp_path, capsys):
+    small, folder = photo.resize((50, 60)), tmp_path / "photos"
+    folder.mkdir()
+    (tmp_path / "phone").mkdir()
+    shutil.copy(Path(__file__).parents[1] / "data/red_above_blue.heic", tmp_path / "phone/phone.HEIC")
+    (folder / "linked").symlink_to(tmp_path / "phone")
+    small.save(folder / "pages.tif", save_all=True, append_images=[small])
+    small.save(folder / "stereo.mpo", save_all=True, append_images=[small])
+    small.resize((70_000, 20)).save(folder / "strip.png")
+    (folder / "raw.dng").touch()
+    main(["detect", str(folder), "--all", "--out", str(tmp_path / "out")])
+    names = {entry["file_name"] for entry in json.loads((tmp_path / "out/detections.json").read_text())}
+    assert names == {"linked/phone.HEIC", "pages.tif", "stereo.mpo", "strip.png"}
+    assert Image.open(tmp_path / "out/strip.png.boxes.jpg").width == 65_500
+    said = capsys.readouterr().err
+    assert "page 2 of 2 not used" in said and "(1 .dng)" in said
+
+
+def test_earlier_results_are_never_lost(photo, tmp_path):
+    for name in "ab":
+        photo.save(tmp_path / f"{name}.jpg")
+    out = ["--out", str(tmp_path / "out"), "--no-pictures"]
+    main(["detect", str(tmp_path / "a.jpg"), *out])
+    first = (tmp_path / "out/detections.json").read_text()
+    with pytest.raises(SystemExit, match=r"typo\.jpg: no such"):
+        main(["detect", str(tmp_path / "typo.jpg"), *out])
+    assert (tmp_path / "out/detections.json").read_text() == first
+    main(["detect", str(tmp_path / "b.jpg"), *out])
+    assert (tmp_path / "out/detections.old-1.json").read_text() == first
+
+
+def test_a_stopped_command_leaves_its_results_and_carries_on(data, tmp_path):
+    command = ["-m", "mmunkad", "detect", data / "train", "--all", "--out", tmp_path]
+    done = 0
+    for how in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        restored = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+        with subprocess.Popen([sys.executable, *command], preexec_fn=restored) as process:
+            while len(list(tmp_path.glob("*.jpg"))) < done + 4:
+                assert process.poll() is None
+                time.sleep(0.01)
+            process.send_signal(how)
+        saved = {entry["file_name"] for entry in json.loads((tmp_path / "detections.json").read_text())}
+        drawn = len(list(tmp_path.glob("*.jpg")))
+        assert drawn < 39 and len(saved) >= (done + 1 if how == signal.SIGKILL else drawn)
+        done = drawn
+    assert int(re.search(r"in 39 images \((\d+) done before", run(*command).stdout)[1]) >= done
 
 
 @pytest.mark.parametrize(
@@ -82,6 +161,8 @@ def test_more_false_alarms_keep_more_and_change_no_known_detection(photo):
     [
         (dict(model="unkad_pluss"), 'did you mean "unkad_plus"'),
         (dict(model="standard"), "ships with no weights"),
+        (dict(device="cuda:9"), "give --device cpu"),
+        (dict(device="mps"), "give cpu, cuda"),
         (dict(rule="odin"), "its rules are"),
         (dict(model="unkad_dinov2", false_alarms=1), "no false-alarm setting"),
     ],
@@ -101,7 +182,7 @@ def test_a_broken_file_is_named_and_the_rest_are_kept_apart(photo, tmp_path):
     entries = json.loads((tmp_path / "out/detections.json").read_text())
     assert {entry["file_name"] for entry in entries} == {"a/x.jpg", "a/x.png", "b/x.jpg"}
     assert len({entry["image_id"] for entry in entries}) == len(list((tmp_path / "out").rglob("*.jpg"))) == 3
-    assert set(named_photos([tmp_path / "b"])) == {"x.jpg"}
+    assert set(find_photos([tmp_path / "b"]).paths) == {"x.jpg"}
 
 
 def test_an_input_is_never_overwritten(photo, tmp_path):
@@ -109,7 +190,7 @@ def test_an_input_is_never_overwritten(photo, tmp_path):
     original = (tmp_path / "x.jpg").read_bytes()
     for _ in range(2):
         main(["detect", str(tmp_path), "--out", str(tmp_path)])
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["detections.json", "x.boxes.jpg", "x.jpg"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["detections.json", "x.boxes.jpg", "x.jpg"]
     assert (tmp_path / "x.jpg").read_bytes() == original
     with pytest.raises(SystemExit, match="would be overwritten"):
         main(["detect", str(tmp_path / "x.jpg"), str(tmp_path / "x.boxes.jpg"), "--out", str(tmp_path)])
@@ -147,4 +228,4 @@ def test_the_shipped_model_on_real_images_through_each_interface(sample, detecto
 def test_the_zoo_is_small_and_its_cards_follow_from_its_records():
     assert sum(path.stat().st_size for path in WEIGHTS.iterdir()) <= 25e6
     documents = runpy.run_path(str(TOOLS / "publish.py"))["documents"]()
-    assert len(documents) == 6 and all(path.read_text("utf-8") == text for path, text in documents.items())
+    assert len(documents) == 7 and all(path.read_text("utf-8") == text for path, text in documents.items())

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import sys
 from importlib.machinery import PathFinder
 
 import mmcv
@@ -11,9 +12,14 @@ import numpy as np
 import pytest
 import torch
 from mmdet.apis import DetInferencer, inference_detector, init_detector
-from support import KNOWN, MMDET, run, small
+from mmengine.model import BaseModel
+from mmengine.runner import Runner
+from mmengine.structures import InstanceData
+from support import KNOWN, MMDET, TOOLS, options, run, small
 
 import mmunkad
+from mmunkad.datasets.task import load_task
+from mmunkad.errors import UserError
 from mmunkad.evaluation.metric import OpenSetMetric
 
 pytestmark = pytest.mark.integration
@@ -86,3 +92,71 @@ def test_both_stacks_give_the_same_detections(trained, data):
         assert len(a) == len(b) > 0
         close = (abs(a[:, None] - b) <= [0, 1e-3, 0.1, 0.1, 0.1, 0.1]).all(2)  # equal scores may swap places
         assert close.any(0).all() and close.any(1).all()
+
+
+RULE = """
+from mmdet.registry import MODELS
+
+from mmunkad.models.rules import ThresholdRule
+
+
+@MODELS.register_module()
+class MaxLogitRule(ThresholdRule):
+    def confidence(self, rois):
+        return rois.logits[:, : rois.num_known].amax(1).sigmoid()
+"""
+
+
+def test_a_users_own_rule(trained, data, tmp_path):
+    """The example in docs/method.md."""
+    shutil.copytree(trained("unkad_dinov2"), tmp_path / "run")
+    (tmp_path / "my_rules.py").write_text(RULE)
+    (tmp_path / "stage4_mine.py").write_text(
+        '_base_ = __import__("mmunkad").config_path("stage4_unkad_dinov2")\n'
+        'custom_imports = dict(imports=["mmunkad.register", "my_rules"])\n'
+        'model = dict(roi_head=dict(rules=dict(own=dict(type="MaxLogitRule"))), test_cfg=dict(rcnn=dict(rule="own")))'
+    )
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([".", *sys.path])}
+    trained_again = run(TOOLS / "train.py", "stage4_mine.py", *options("dinov2", "run", data), cwd=tmp_path, env=env)
+    assert "only its closing pass" in trained_again.stdout
+    detect = ["-m", "mmunkad", "detect", data / "test", "--model", "run", "--out", "out"]
+    assert "import the module that registers it" in run(*detect, check=False, cwd=tmp_path).stdout
+    run(*detect, "--custom-imports", "my_rules", cwd=tmp_path)
+    assert any(entry["unknown"] for entry in json.loads((tmp_path / "out/detections.json").read_text()))
+
+
+def test_our_data_set_and_metric_work_in_a_stock_runner(data, tmp_path):
+    class Oracle(BaseModel):
+        def forward(self, inputs, data_samples, mode):
+            for sample in data_samples:
+                record = images.images[sample.img_id]
+                boxes, labels = torch.tensor(record.boxes), torch.tensor(record.labels).clamp(max=3)
+                sample.pred_instances = InstanceData(bboxes=boxes, labels=labels, scores=torch.ones(len(labels)))
+            return data_samples
+
+    source = dict(path=str(data), known=KNOWN.split(","))
+    images = load_task(**source).tests["test"]
+    pipeline = [dict(type="LoadImageFromFile"), dict(type="Resize", scale=(64, 64)), dict(type="PackDetInputs")]
+    dataset = dict(type="OpenSetDataset", data=source, split="test", test_mode=True, pipeline=pipeline)
+    loader = dict(dataset=dataset, sampler=dict(type="DefaultSampler", shuffle=False))
+    testing = dict(test_dataloader=loader, test_cfg={}, test_evaluator=dict(type="OpenSetMetric"))
+    figures = Runner(Oracle(), str(tmp_path), default_scope="mmdet", **testing).test()
+    assert [figures[f"open_set/test/{name}"] for name in ("mAP", "U_F1")] == pytest.approx([100, 100])
+
+
+def test_our_tools_take_mmdetections_options(trained, data, tmp_path):
+    shutil.copytree(trained("unkad_dinov2"), tmp_path / "run")
+    arguments = ["stage4_unkad_dinov2", *options("dinov2", "run", data)]
+    said = run(TOOLS / "train.py", *arguments, "--amp", "--auto-scale-lr", "--resume", cwd=tmp_path).stdout
+    assert "--amp: " in said and "already finished" in said
+    run(TOOLS / "test.py", *arguments, "--out", "found.pkl", "--show-dir", "shown", cwd=tmp_path)
+    found = pickle.loads((tmp_path / "found.pkl").read_bytes())
+    assert len(found) == len(list((tmp_path / "shown").glob("*.jpg"))) == 9 and "pred_instances" in found[0]
+
+
+def test_a_config_is_found_only_where_it_is(tmp_path):
+    assert mmunkad.config_path("configs/stage4_unkad.py") == mmunkad.config_path("stage4_unkad")
+    with pytest.raises(UserError, match="no such config"):
+        mmunkad.config_path("typo/stage4_unkad.py")
+    (tmp_path / "stage4_unkad.py").touch()
+    assert mmunkad.config_path(tmp_path / "stage4_unkad.py") == str(tmp_path / "stage4_unkad.py")

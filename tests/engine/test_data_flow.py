@@ -15,9 +15,9 @@ from mmengine.registry import init_default_scope
 from PIL import Image
 from support import FP32, runner
 
-from mmunkad.cache.features import read_features, reading_ahead, write_features
+from mmunkad.cache.features import CachedFeatures, read_features, reading_ahead, write_features
 from mmunkad.datasets.sampler import ResumableSampler
-from mmunkad.engine.loop import in_steps, step_count
+from mmunkad.engine.schedule import in_steps, step_count
 from mmunkad.errors import UserError
 
 
@@ -54,61 +54,76 @@ def test_schedules_scale_with_the_data():
 
 
 @pytest.fixture
-def feeder_and_images(data, tmp_path):
+def loader_and_images(data, tmp_path):
     def make(**overrides):
         stage = runner("stage1_unkad_dinov2", tmp_path / "run", data, **overrides)
-        records = stage.task.train.images[:2]
+        records = stage.stage.task.train.images[:2]
         copies = [replace(r, path=tmp_path / r.path.name) for r in records]
         for record, copy in zip(records, copies, strict=True):
             shutil.copy(record.path, copy.path)
-        return stage.feeder, replace(stage.task.train, images=tuple(copies))
+        return stage.loader, replace(stage.stage.task.train, images=tuple(copies))
 
     return make
 
 
-@pytest.mark.parametrize("overrides", [{}, FP32])
-def test_cached_and_live_features_agree(feeder_and_images, overrides):
-    feeder, images = feeder_and_images(**overrides)
-    cached, live = (list(feeder.inputs(feeder.dataset(images, live=live), "")) for live in (False, True))
-    for (_, features, a), (_, pixels, b) in zip(cached, live, strict=True):
-        assert pixels.shape[1] == 3 != features.shape[1] and a.scale_factor == b.scale_factor
-        torch.testing.assert_close(*map(feeder.model.extract_feat, (features, pixels)), rtol=1e-3, atol=1e-4)
+LETTERBOX = [
+    dict(type="LoadImageFromFile"),
+    dict(type="Resize", scale=(112, 112), keep_ratio=True),
+    dict(type="Pad", size=(112, 112)),
+    dict(type="PackOpenSetInputs"),
+]
 
 
-def test_a_changed_image_trunk_or_size_is_never_served(feeder_and_images, monkeypatch):
+@pytest.mark.parametrize(("overrides", "pipeline"), [({}, None), (FP32, None), (FP32, LETTERBOX)])
+def test_cached_and_live_features_and_boxes_agree(loader_and_images, overrides, pipeline):
+    loader, images = loader_and_images(**overrides)
+    loader.test_pipeline = pipeline or loader.test_pipeline
+    for record in images.images:
+        Image.open(record.path).resize((448, 224)).save(record.path)
+    images = replace(images, images=tuple(replace(record, width=448) for record in images.images))
+    datasets = [loader.dataset(images, as_pixels=live, test_mode=False) for live in (False, True)]
+    for (index, cached), (_, live) in zip(*(list(loader.batches(dataset, "")) for dataset in datasets), strict=True):
+        assert isinstance(cached.inputs, CachedFeatures) and live.inputs.shape == (1, 3, 112, 112)
+        assert cached.views == live.views and live.views[0].size == (112, 56 if pipeline else 112)
+        features = (loader.model.extract_feat(batch.inputs) for batch in (cached, live))
+        torch.testing.assert_close(*features, rtol=1e-3, atol=1e-4)
+        torch.testing.assert_close(*(dataset[index]["data_samples"].gt_instances.bboxes for dataset in datasets))
+
+
+def test_a_changed_image_trunk_or_size_is_never_served(loader_and_images, monkeypatch):
     monkeypatch.setattr("mmunkad.cache.digests.SETTLED_SECONDS", -1)
-    feeder, images = feeder_and_images()
-    files = feeder.fill_cache(images)
+    loader, images = loader_and_images()
+    files = loader.fill_cache(images)
     written = [file.stat().st_mtime_ns for file in files]
-    assert [file.stat().st_mtime_ns for file in feeder.fill_cache(images)] == written
+    assert [file.stat().st_mtime_ns for file in loader.fill_cache(images)] == written
 
     path = images.images[0].path
     stat = path.stat()
     Image.open(path).rotate(90).save(path)
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert [a == b for a, b in zip(feeder.fill_cache(images), files, strict=True)] == [False, True]
+    assert [a == b for a, b in zip(loader.fill_cache(images), files, strict=True)] == [False, True]
 
-    state = feeder.model.state_dict()
-    feeder.model.load_state_dict(state | {"backbone.vit.norm.bias": state["backbone.vit.norm.bias"] + 1})
-    other_trunk = feeder.fill_cache(images)[1]
+    state = loader.model.state_dict()
+    loader.model.load_state_dict(state | {"backbone.vit.norm.bias": state["backbone.vit.norm.bias"] + 1})
+    other_trunk = loader.fill_cache(images)[1]
     assert other_trunk.read_bytes() != files[1].read_bytes()
-    assert feeder_and_images(**{"model.backbone.size": 98})[0].fill_cache(images)[1] not in (files[1], other_trunk)
+    assert loader_and_images(**{"model.backbone.size": 98})[0].fill_cache(images)[1] not in (files[1], other_trunk)
 
 
-def test_a_cut_off_cache_file_is_computed_again(feeder_and_images):
-    feeder, images = feeder_and_images()
-    file = feeder.fill_cache(images)[0]
+def test_a_cut_off_cache_file_is_computed_again(loader_and_images):
+    loader, images = loader_and_images()
+    file = loader.fill_cache(images)[0]
     whole = file.read_bytes()
     file.write_bytes(whole[:1000])
-    assert feeder.fill_cache(images)[0].read_bytes() == whole
+    assert loader.fill_cache(images)[0].read_bytes() == whole
 
 
-def test_free_disk_is_checked_first(feeder_and_images, monkeypatch, tmp_path):
+def test_free_disk_is_checked_first(loader_and_images, monkeypatch, tmp_path):
     monkeypatch.setenv("MMUNKAD_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
-    feeder, images = feeder_and_images()
+    loader, images = loader_and_images()
     with pytest.raises(UserError, match=r"need .* GB"):
-        feeder.fill_cache(images)
+        loader.fill_cache(images)
     assert not list((tmp_path / "cache").rglob("*.npy"))
 
 
@@ -118,7 +133,7 @@ def test_features_come_back_as_written_and_a_cut_file_is_named_and_dropped(tmp_p
     features, paths = torch.randn(3, 4, 5, 6).to(dtype), [tmp_path / f"{name}.npy" for name in "abc"]
     for path, own in zip(paths, features, strict=True):
         write_features(path, own)
-    assert torch.equal(read_features(paths), features)
+    assert torch.equal(read_features(paths).maps.permute(0, 2, 3, 1), features)
     paths[damaged].write_bytes(paths[damaged].read_bytes()[:-2])
     with pytest.raises(UserError, match=paths[damaged].name):
         read_features(paths)

@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 
 import numpy as np
@@ -10,7 +11,9 @@ from torchvision.ops import box_iou
 
 from mmunkad.checkpoints.model_file import load_model
 from mmunkad.datasets.task import load_task
+from mmunkad.engine.hooks.calibration import correct_rois
 from mmunkad.errors import UserError
+from mmunkad.evaluation.truth import Truth
 
 pytestmark = pytest.mark.integration
 TRUNK = {"backbone", "neck"}
@@ -72,14 +75,49 @@ def test_finding_no_pseudo_label_is_said_loudly(run, data, capsys):
     runner("stage2_unkad_dinov2", run, data, **{"stage.labelling.deviations": 1000}).train()  # one line for all stages
 
 
-@pytest.mark.parametrize("rule", ["none", "direct", "msp", "energy", "odin"])
+@pytest.mark.parametrize("rule", ["none", "direct", "energy"])
 def test_any_rule_is_chosen_at_test_time(run, data, rule):
     figures = runner("stage4_unkad_dinov2", run, data, **{"model.test_cfg.rcnn.rule": rule}).test()
     assert figures["open_set/test/unknown_objects"] > 0
-    alarms = figures["open_set/test/TP_o"] + figures["open_set/test/FP_u"]
-    assert alarms == 0 if rule == "none" else alarms > 0 or rule in ("msp", "odin")
+    assert (figures["open_set/test/TP_o"] + figures["open_set/test/FP_u"] > 0) == (rule != "none")
     assert json.loads((run / "metrics.json").read_text())["rule"] == rule
     assert len(list((run / "test_pictures").glob("*.jpg"))) == 9
+
+
+@pytest.mark.parametrize("name", ["msp", "odin"])
+def test_a_calibrated_rule_keeps_its_share_of_correct_detections_and_rejects_the_rest(run, data, name):
+    stage = runner("stage4_unkad_dinov2", run, data, **{f"model.roi_head.rules.{name}.keep": 0.6})
+    model, images = stage.train(), stage.stage.task.calibration
+    rule, cfg, rejected = model.roi_head.rule(name), model.roi_head.test_cfg, []
+    with torch.no_grad():
+        for index, batch in stage.loader.batches(stage.loader.dataset(images, as_pixels=rule.perturbs_image), ""):
+            (rois,) = model.roi_outputs(batch, rule)
+            found, correct = rule(rois, cfg), correct_rois(rois, images, images.images[index], cfg)
+            rejected += [roi not in found.roi[found.labels < 3] for roi in correct]
+    assert len(rejected) >= 5 and sum(rejected) == len(rejected) - math.ceil(0.6 * len(rejected))
+
+
+def test_two_odin_rules_each_use_their_own_perturbation(run, data):
+    rules = "model.roi_head.rules"
+    second = {f"{rules}.strong.type": "ODINRule", f"{rules}.strong.epsilon": 0.1}
+    before = weights(run, 4)["roi_head.rules.odin.calibrated"]
+    both = runner("stage4_unkad_dinov2", run, data, **second).train().roi_head.rules
+    alone = runner("stage4_unkad_dinov2", run, data, **{f"{rules}.odin.epsilon": 0.1}).train().roi_head.rules
+    assert before == both["odin"].calibrated != both["strong"].calibrated == alone["odin"].calibrated
+
+
+def test_the_class_memory_holds_each_training_box_under_its_class(trained, data):
+    stage = runner("stage4_unkad_plus", trained("unkad_plus"), data)
+    model, images = stage.train(), stage.stage.train_images
+    examples, counts = model.roi_head.memory.examples.float(), np.bincount(Truth.of(images).labels)
+    assert (examples.norm(dim=2) > 0.5).sum(1).tolist() == counts.tolist()
+    (index, batch), *_ = stage.loader.batches(stage.loader.dataset(images), "", [3])
+    record = images.images[index]
+    boxes = torch.tensor(record.boxes / 2)[None]  # from 224 pixels to 112
+    embeddings = model.roi_head.bbox_roi_extractor.embeddings(model.extract_feat(batch.inputs), boxes)[0]
+    assert len(record.labels) and all(
+        (examples[n] @ e).max() > 0.995 for n, e in zip(record.labels, embeddings, strict=True)
+    )
 
 
 def test_the_stale_rpn_of_step_2_is_not_tested(trained, data):

@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 from support import FP32, TOOLS, options, run, runner, same, weights
 
+from mmunkad.checkpoints.run_directory import RunDirectory
 from mmunkad.engine.hooks.labelling import label
-from mmunkad.engine.runner import exclusive
 from mmunkad.errors import UserError
+from mmunkad.models.pretrained import PINNED
 
 pytestmark = pytest.mark.integration
 RECIPE = "unkad_plus"
@@ -38,7 +39,7 @@ def test_killed_again_and_again_it_ends_with_the_same_model(trained, data, tmp_p
     for moment in (
         "cache/features/*/*.npy",
         "run/stage1.partial/progress.pth",
-        "run/stage1.partial/proposals.0",
+        "run/stage1.partial/proposals.*",
         "run/stage2.partial/.*.partial",  # a checkpoint is being written
         "run/stage3.partial/pseudo_labels.json",
         "run/stage4.partial/progress.pth",
@@ -59,7 +60,7 @@ def test_a_failed_write_is_named_and_keeps_the_finished_stages(trained, data, tm
 
 
 def test_a_second_run_in_the_same_directory_is_refused(data, tmp_path):
-    with exclusive(tmp_path):
+    with RunDirectory(tmp_path).locked():
         done = run(*train(tmp_path, data), check=False)
     assert done.returncode == 1 and "another run is training here" in done.stdout
 
@@ -97,7 +98,10 @@ def test_with_no_network_the_error_says_how_to_bring_the_weights(data, tmp_path)
     assert done.returncode == 1 and "MMUNKAD_WEIGHTS=FOLDER" in done.stdout and "Traceback" not in done.stdout
     name = "vit_small_patch14_reg4_dinov2.lvd142m"
     (tmp_path / name).mkdir()
-    shutil.copy(hf_hub_download(f"timm/{name}", "model.safetensors"), tmp_path / name / "model.safetensors")
+    shutil.copy(
+        hf_hub_download(f"timm/{name}", "model.safetensors", revision=PINNED[name][0]),
+        tmp_path / name / "model.safetensors",
+    )
     run(*command, env=env | {"MMUNKAD_WEIGHTS": str(tmp_path)})
     assert (tmp_path / "run/stage1/final.pth").is_file()
 
@@ -110,7 +114,7 @@ def test_two_processes_label_and_score_as_one_does(recipe, data, tmp_path):
 
     third = runner(f"stage3_{recipe}", one, data, **FP32)
     third.detector.load_state_dict(weights(two, 3))
-    facts = label(third.feeder, third.train_images, one / "stage3", third.cfg.stage.labelling)
+    facts = label(third.loader, third.stage.train_images, one / "stage3", third.cfg.stage.labelling)
     assert facts["tau_obj"] == pytest.approx(float(weights(two, 3)["rpn_head.tau_obj"]), abs=1e-4)
     labels = [json.loads((work / "stage3/pseudo_labels.json").read_text())["annotations"] for work in (one, two)]
     rows = [[[box["image_id"], *box["bbox"]] for box in found] for found in labels]

@@ -7,15 +7,15 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from evaluation.made_up import noisy_detections, random_set
+from made_up import noisy_detections, random_set
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import mmunkad
 from mmunkad.datasets.benchmark import benchmark_set
 from mmunkad.evaluation.detections import Detections
-from mmunkad.evaluation.metric import detection_arrays
 from mmunkad.evaluation.protocols import evaluate
+from mmunkad.structures.detections import ImageDetections
 
 
 def voc_metric(images, found, eval_mode):
@@ -39,7 +39,7 @@ def voc_metric(images, found, eval_mode):
 def real_detections(images):
     """The shipped model's. Scores become their ranks, since the references break ties in no fixed way."""
     samples = mmunkad.OpenSetDetector(device="cpu")([record.path for record in images.images], keep_all=True)
-    found = Detections.from_images([detection_arrays(sample.pred_instances) for sample in samples])
+    found = Detections.from_images([ImageDetections.of(sample.pred_instances) for sample in samples])
     return replace(found, scores=found.scores.argsort().argsort() / len(found))
 
 

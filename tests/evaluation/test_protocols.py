@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from evaluation import reference
-from evaluation.made_up import CAT, DOG, KITE, UNKNOWN, ZEBRA, A, B, C, detections, image, image_set
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_up import CAT, DOG, KITE, UNKNOWN, ZEBRA, A, B, C, detections, image, image_set
 
 from mmunkad.errors import UserError
 from mmunkad.evaluation.detections import Detections

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from evaluation.made_up import CAT, DOG, UNKNOWN, ZEBRA, image, image_set
+from made_up import CAT, DOG, UNKNOWN, ZEBRA, image, image_set
 
 from mmunkad.errors import UserError
 from mmunkad.evaluation.results_file import ReadingOptions, read_results

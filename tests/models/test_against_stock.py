@@ -1,5 +1,7 @@
 """Our faster modules give the values and gradients of the stock ones."""
 
+import sys
+
 import pytest
 import timm
 import torch
@@ -11,16 +13,20 @@ from mmdet.models.roi_heads.bbox_heads import Shared2FCBBoxHead
 from mmdet.models.task_modules import MaxIoUAssigner, RandomSampler
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
+from mmengine.config import Config
 from mmengine.registry import OPTIMIZERS
 from mmengine.structures import InstanceData
-from support import build_model, stock_model
+from support import FP32, SMALL_RESNET, build_model, stock_model
 from torchvision.ops import roi_align
 
-from mmunkad.engine.loop import fused
-from mmunkad.models.bbox_head import UnknownAwareBBoxHead
+from mmunkad.engine.schedule import fused
+from mmunkad.models.fast.attention import AttentionByHead
+from mmunkad.models.fast.bbox_head import FastBBoxHead
 from mmunkad.models.fast.resnet import FoldedResNet
 from mmunkad.models.fast.roi_head import sample_rois
-from mmunkad.models.frozen.trunk import AttentionByHead, FrozenViT
+from mmunkad.models.fast_switch import FastPath
+from mmunkad.models.frozen.trunk import FrozenViT
+from mmunkad.recipes import CONFIGS
 
 VIT = "vit_small_patch14_reg4_dinov2.lvd142m"
 
@@ -125,7 +131,7 @@ def test_the_frozen_trunk_is_timms_even_after_init_weights():
     images = torch.randn(1, 3, 112, 112)
     with torch.no_grad():
         expected = reference.forward_features(images)[:, 5:]
-        exact, fast = (trunk(images, dtype)[0][:, 384:].flatten(2).mT for dtype in (torch.float32, torch.bfloat16))
+        exact, fast = (trunk(images.to(dtype))[0][:, 384:].flatten(2).mT for dtype in (torch.float32, torch.bfloat16))
     torch.testing.assert_close(exact, expected, atol=1e-4, rtol=1e-4)
     assert torch.cosine_similarity(fast.float(), expected, dim=2).mean() > 0.995
 
@@ -175,7 +181,7 @@ def test_the_box_head_follows_its_weights_through_training_and_loading():
     torch.manual_seed(0)
     sizes = dict(in_channels=4, fc_out_channels=8, roi_feat_size=3, num_classes=2)
     ours, stock, x = (
-        UnknownAwareBBoxHead(unknown_logit=False, **sizes),
+        FastBBoxHead(unknown_logit=False, **sizes),
         Shared2FCBBoxHead(**sizes),
         torch.randn(5, 4, 3, 3),
     )
@@ -205,3 +211,40 @@ def test_mmcvs_roi_align_gets_the_layout_that_it_assumes(kind):
     maps, rois = torch.randn(1, 32, 20, 24), torch.tensor([[0.0, 5, 9, 60, 70]])
     pooled = head._bbox_forward([maps.contiguous(memory_format=torch.channels_last)], rois)["bbox_feats"]
     torch.testing.assert_close(pooled, roi_align(maps, rois, 7, 0.25, 2, aligned=True))
+
+
+@pytest.mark.parametrize("config", ["stage4_unkad", "stage4_unkad_plus"])
+def test_one_switch_turns_every_fast_path_off_and_changes_no_result(config, monkeypatch):
+    torch.manual_seed(0)
+    model = build_model(config, trains=["rpn_head", "roi_head"])
+    images, boxes = torch.randn(2, 3, 112, 112), [[[0, 0, 40, 30], [30, 20, 99, 96]], []]
+
+    def results():
+        torch.manual_seed(1)
+        losses = model.parse_losses(model.train().loss(images, samples(boxes, (112, 112))))[1]
+        with torch.no_grad():
+            outputs = model.eval().network(images, torch.tensor([[112, 112]] * 2))
+        return losses, outputs.objectness[:, :5], outputs.logits[:, :5], outputs.boxes[:, :5]
+
+    fast = results()
+    model.precision = "auto"
+    model.set_fast(False)
+    kernels = ("convolve", "windows", "sample_rois", "pool_table", "pool_small_maps", "AttentionByHead")
+    for module in (module for name, module in sys.modules.items() if name.startswith("mmunkad.models.")):
+        for name in set(kernels) & vars(module).keys():
+            monkeypatch.setattr(module, name, None)
+    torch.testing.assert_close(results(), fast, atol=2e-3, rtol=1e-3)
+    assert all(weight.is_contiguous() for weight in model.parameters())
+
+
+def test_the_papers_plain_classes_take_the_same_weights():
+    cfg = Config.fromfile(CONFIGS / "_base_/unkad.py")
+    cfg.merge_from_dict(SMALL_RESNET | FP32 | {"model.roi_head.bbox_head.num_classes": 3})
+    fast, plain = build_model("stage4_unkad").eval(), MODELS.build(cfg.model).eval()
+    assert not any(isinstance(module, FastPath) for module in plain.modules())
+    plain.load_state_dict(fast.state_dict())
+    inputs = torch.randn(1, 3, 96, 128), torch.tensor([[120, 90]])
+    with torch.no_grad():
+        torch.testing.assert_close(
+            *(model.network(*inputs).logits[:, :5] for model in (plain, fast)), atol=1e-3, rtol=1e-3
+        )

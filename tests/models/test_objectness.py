@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmunkad.models import objectness
+from mmunkad.models.pseudo_labels import pseudo_labels
 
 
 def strips(*spans):
@@ -42,12 +43,12 @@ def test_pseudo_labels_by_hand():
         ((400, 500), 2),  # not above the threshold
     ]
     proposals, logits = strips(*(span for span, _ in rows)), torch.tensor([float(logit) for _, logit in rows])
-    assert objectness.pseudo_labels(proposals, logits, strips((0, 100)), tau_obj=2).tolist() == [2, 1]
+    assert pseudo_labels(proposals, logits, strips((0, 100)), tau_obj=2).tolist() == [2, 1]
 
 
 def test_no_boxes_and_no_proposals():
     some, none, logits = strips((0, 10)), strips(), torch.ones(1)
     assert objectness.foreground(some, none).tolist() == [False]
     assert objectness.foreground(none, some).tolist() == []
-    assert objectness.pseudo_labels(some, logits, none, 0).tolist() == [0]
-    assert objectness.pseudo_labels(none, logits[:0], some, 0).tolist() == []
+    assert pseudo_labels(some, logits, none, 0).tolist() == [0]
+    assert pseudo_labels(none, logits[:0], some, 0).tolist() == []

@@ -1,21 +1,20 @@
 """The parts of UNKAD+, by hand."""
 
+import math
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import build_model
 from torchvision.ops import box_iou
 
-from mmunkad.cache.mosaics import with_mosaics
-from mmunkad.datasets.task import load_task
 from mmunkad.models.outputs import RoIOutputs
 from mmunkad.models.plus.localisation import LocalisationLoss, SideDistanceCoder, centreness
 from mmunkad.models.plus.memory import ClassMemory
-from mmunkad.models.rules import NoveltyRule
-from mmunkad.runtime.images import read_image
+from mmunkad.models.plus.novelty import NoveltyRule
+from mmunkad.models.plus.rpn_head import off_peak_penalty
 
 CFG = dict(score_thr=0.01, nms=dict(iou_threshold=0.5), max_per_img=100, unknown_nms_iou=0.5, max_unknown_per_img=100)
 
@@ -75,19 +74,59 @@ def test_a_confident_name_on_an_unfamiliar_object_becomes_unknown(similarity, la
     rule.prepare(2)
     rule.familiar_similarity.copy_(torch.tensor([0.5, 0.05]))
     rule.alarm_thresholds.fill_(0.05)
-    logits, looks = torch.tensor([[9.0, 0, 0, 0]]), similarity and torch.tensor([similarity])
-    found = rule(replace(random_rois(1), logits=logits, objectness=torch.ones(1), similarity=looks), CFG)
+    logits, similar = torch.tensor([[9.0, 0, 0, 0]]), similarity and torch.tensor([similarity])
+    found = rule(replace(random_rois(1), logits=logits, objectness=torch.ones(1), similarity=similar), CFG)
     assert found.labels[found.kept].tolist() == [label]
 
 
-def test_mosaic_boxes_lie_on_their_objects(data):
-    images = load_task(path=data).train
-    source = next(record for record in images.images if len(record.boxes))
-    mosaic = with_mosaics(replace(images, images=(source,)), share=1, most=9, grids=[2], size=224).images[1]
+def test_the_localisation_loss_by_hand():
+    """Two points with one prior each. The first is the centre of a box, and predicts a quarter of its area."""
+    priors, box = torch.tensor([[[10.0, 10, 30, 30]], [[110, 10, 130, 30]]]), torch.tensor([[0.0, 0, 40, 40]])
+    losses = LocalisationLoss(background=0.05)(
+        torch.tensor([[1.0, 0]]), torch.zeros(1, 2, 4), priors, SideDistanceCoder(), [box]
+    )
+    weight, fit, score = 1 / (1 + 2), 0.25, 1 / (1 + math.exp(-1))
+    cross_entropy = -fit * math.log(score) - (1 - fit) * math.log(1 - score)
+    assert float(losses["loss_rpn_bbox"]) == pytest.approx(2 * (1 - fit) * weight)
+    assert float(losses["loss_rpn_cls"]) == pytest.approx(0.8 * cross_entropy * weight + 2 * 0.05 * math.log(2) / 2)
 
-    def colours(record):
-        pixels = read_image(record.path)
-        return [pixels[y1:y2, x1:x2].mean((0, 1)) for x1, y1, x2, y2 in record.boxes.round().astype(int)]
 
-    np.testing.assert_allclose(colours(mosaic), colours(source) * 4, atol=8)
-    assert mosaic.labels.tolist() == source.labels.tolist() * 4
+def test_a_score_is_lowered_by_its_gap_to_the_best_next_to_it():
+    logits = torch.tensor([[[[5.0, 4, 0, 1, 2]]]])
+    assert off_peak_penalty(logits, 3).flatten().tolist() == [5, 1, -12, -2, 2]
+    head = build_model("stage4_unkad_plus").rpn_head
+    assert torch.equal(head.objectness(logits), off_peak_penalty(logits, head.test_cfg.off_peak))
+
+
+@torch.no_grad()
+def test_the_second_look_averages_the_head_on_proposals_and_on_its_own_boxes():
+    torch.manual_seed(0)
+    head, x, sizes = (
+        build_model("stage4_unkad_plus").roi_head.eval(),
+        [torch.randn(1, 768, 8, 8)],
+        torch.tensor([[112] * 2]),
+    )
+    proposals = torch.tensor([[[10.0, 10, 60, 70], [30, 40, 100, 90]]])
+    head.second_look = False
+    first = head.outputs(x, proposals, torch.zeros(1, 2), sizes)
+    second = head.outputs(x, first.boxes[:, :, 0], torch.zeros(1, 2), sizes)
+    head.second_look = True
+    both = head.outputs(x, proposals, torch.zeros(1, 2), sizes)
+    assert not torch.allclose(first.logits, second.logits)
+    torch.testing.assert_close(
+        (both.logits, both.boxes), ((first.logits + second.logits) / 2, (first.boxes + second.boxes) / 2)
+    )
+
+
+@pytest.mark.parametrize(("similarity", "label"), [(0.9, 0), (0.1, 2)])
+def test_no_kept_detection_of_a_crowded_image_is_cut(similarity, label):
+    rule = NoveltyRule()
+    rule.prepare(2)
+    rule.familiar_similarity.copy_(torch.tensor([0.5, 0.05]))
+    rule.alarm_thresholds.fill_(0.3)
+    boxes = torch.arange(144.0)[:, None] * 20 + torch.tensor([0, 0, 10, 10])
+    logits, scores = torch.tensor([[9.0, 0, 0, 0]] * 144), torch.full((144,), similarity)
+    rois = RoIOutputs(2, 0, boxes, torch.ones(144), logits, boxes[:, None], None, scores)
+    found = rule(rois, CFG)
+    assert found.labels[found.kept].tolist() == [label] * 144
+    assert len(rule(rois, CFG | dict(max_per_img=5, max_unknown_per_img=5))) <= 10

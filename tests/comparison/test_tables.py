@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from evaluation.made_up import (
+from made_up import (
     CAT,
     DOG,
     UNKNOWN,

@@ -1,5 +1,6 @@
 """The built package, away from the checkout."""
 
+import importlib.metadata
 import os
 import subprocess
 import sys
@@ -7,7 +8,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from mmengine.config import Config
 from support import TOOLS, options, run
+
+from mmunkad.checkpoints.zoo import find_model
+from mmunkad.engine.configure import checked
 
 pytestmark = pytest.mark.integration
 
@@ -38,6 +43,19 @@ def test_mim_by_hand_equals_the_script(site, data, tmp_path):
     assert printed.count("is already finished") == 2 and "U_F1" in printed
     test = ["test", "mmunkad", "configs/stage4_unkad.py", "--checkpoint", "run/stage4/final.pth"]
     assert "U_F1" in run("-m", "mim", *test, *arguments, **here).stdout
+
+
+def test_mim_download_gives_a_config_for_the_shipped_weights(site, tmp_path):
+    here = dict(cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})
+    run("-m", "mim", "download", "mmunkad", "--config", "unkad_plus", "--dest", tmp_path, **here)
+    cfg = checked(Config.fromfile(tmp_path / "unkad_plus.py"))
+    assert find_model(cfg.load_from).name == "unkad_plus.safetensors"
+
+
+def test_installing_brings_none_of_the_packages_that_forks_also_own(site):
+    (distribution,) = importlib.metadata.distributions(path=[str(site)])
+    required = [line for line in distribution.requires if "extra ==" not in line]
+    assert "torchvision" in required and not [line for line in required if line.startswith("mm")]
 
 
 def test_help_and_import_need_no_torch():
