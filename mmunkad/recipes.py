@@ -23,7 +23,7 @@ def find_config(name: str | Path) -> Path | None:
     """A config file by its path; or one of ours by its name, or by its path in the repository."""
     path = Path(name)
     if path.suffix == ".py" and len(path.parts) > 1 and path.is_file():
-        return path
+        return path.absolute()
     ours = shipped_configs().get(path.stem) if path.suffix in ("", ".py") else None
     return ours if ours and ours.parent.parts[len(ours.parts) - len(path.parts) :] == path.parts[:-1] else None
 

@@ -56,30 +56,34 @@ def train(
     options = RunOptions(data, voc_coco, True, known, work_dir, gpus, device, cfg_options, launcher)
     configs = stage_configs(recipe)
     try:
-        folders = {Path(load_config(config, options).work_dir).absolute() for config in configs}
-        if len(folders) > 1:
-            raise UserError(f"{recipe}: its stages name different run directories; give one with --work-dir")
+        folder = _check_recipe(configs, options)
         run_in_processes(partial(_train_and_test, configs), options)
         from mmengine.dist import barrier
 
-        barrier()
-        folder = folders.pop()
+        barrier()  # under a launcher, the first process writes the file
         results = json.loads((folder / "metrics.json").read_bytes())["results"]
     except OSError as error:
         raise UserError(str(error)) from error
     return Run(folder, {result["set"]: result for result in results})
 
 
-def _train_and_test(configs: Sequence[Path], options: RunOptions) -> None:
+def _check_recipe(configs: Sequence[Path], options: RunOptions) -> Path:
+    """Show a mistake in any stage before the first one trains. Returns the run directory."""
     from mmunkad.engine.configure import checked
 
-    settings = [checked(load_config(config, options)) for config in configs]  # a mistake in any stage shows at once
-    if not settings[-1].stage.final:
+    *earlier, last = (checked(load_config(config, options)) for config in configs)
+    if not last.stage.final:
         raise UserError(f"{configs[-1]}: is the recipe's last stage, so it needs stage.final=True")
+    for config, cfg in zip(configs, earlier, strict=False):
+        if (cfg.work_dir, cfg.data) != (last.work_dir, last.data):
+            raise UserError(f"{config}: names another work_dir or other data than {configs[-1]}; make them the same")
+    return Path(last.work_dir).absolute()
+
+
+def _train_and_test(configs: Sequence[Path], options: RunOptions) -> None:
     task = None
-    for index, config in enumerate(configs):
-        same_data = index and settings[index].data == settings[index - 1].data
-        runner = build_runner(config, options, task if same_data else None)
+    for config in configs:
+        runner = build_runner(config, options, task)
         task = runner.stage.task
         runner.train()
     build_runner(configs[-1], options, task).test()

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 
-from tqdm.contrib.logging import logging_redirect_tqdm
+from tqdm import tqdm
 
 from mmunkad import __version__
 from mmunkad.errors import UserError
@@ -29,6 +29,13 @@ COMMANDS = {
 }
 
 
+class _Console(logging.Handler):
+    """Prints warnings above the progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(record.getMessage(), sys.stderr)
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """End the program with one line, not a traceback, for a problem that the user can fix."""
@@ -39,14 +46,15 @@ def plain_errors() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end the program
         sys.stdout.reconfigure(errors="backslashreplace")
     previous = signal.signal(signal.SIGTERM, stop) if threading.current_thread() is threading.main_thread() else None
+    logging.getLogger("mmunkad").addHandler(console := _Console())
     try:
-        with logging_redirect_tqdm([logging.getLogger("mmunkad")]):
-            yield
+        yield
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     finally:
+        logging.getLogger("mmunkad").removeHandler(console)
         if previous is not None:
             signal.signal(signal.SIGTERM, previous)
 
