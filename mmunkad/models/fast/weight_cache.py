@@ -17,7 +17,8 @@ class WeightCache(nn.Module):
         self._kept: dict[Hashable, tuple[list, Any]] = {}
 
     def train(self, mode: bool = True) -> "WeightCache":
-        self._kept.clear()  # fused optimisers and weight averaging change weights without counting a version
+        if mode != self.training:  # fused optimisers and weight averaging change weights without counting a version
+            self._kept.clear()
         return super().train(mode)
 
     def forward(self, key: Hashable, sources: Sequence[Tensor], dtype: torch.dtype, compute: Callable[[], T]) -> T:
