@@ -68,6 +68,8 @@ def load_config(config: str | Path, options: RunOptions, **settings: Any) -> Any
     import_custom(())
     from mmengine.config import Config
 
+    from mmunkad.engine.settings import check_top_level
+
     path = config if Path(config).is_file() else config_path(config)
     try:
         cfg = Config.fromfile(str(path))
@@ -78,6 +80,7 @@ def load_config(config: str | Path, options: RunOptions, **settings: Any) -> Any
     if options.demo and cfg.data.voc_coco == SHIPPED_BENCHMARK:
         cfg.data.voc_coco = None
     for key, value in (options.overrides() | settings).items():
+        check_top_level(key.partition(".")[0])
         try:
             cfg.merge_from_dict({key: value})
         except (KeyError, TypeError) as error:

@@ -47,13 +47,13 @@ class OpenSetDataset(BaseDetDataset):
     ) -> None:
         self.image_sets = dict(image_sets or load_task(**(data or {})).split(split))
         self.images = each_image_once(self.image_sets)
-        self.split, self.learn_difficult, self.features, self.stored = split, learn_difficult, features, stored
-        super().__init__(**dataset | {"pipeline": with_our_reader(pipeline), "serialize_data": False})
+        self.learn_difficult, self.features, self.stored = learn_difficult, features, stored
+        metainfo = {**(dataset.pop("metainfo", None) or {}), **open_set_meta(self.images.known)}
+        if dataset.get("test_mode") or split != "train":
+            metainfo["image_sets"] = self.image_sets
+        super().__init__(**dataset | {"serialize_data": False}, pipeline=with_our_reader(pipeline), metainfo=metainfo)
 
     def load_data_list(self) -> list[dict[str, Any]]:
-        if self.test_mode or self.split != "train":
-            self._metainfo["image_sets"] = self.image_sets
-        self._metainfo.update(open_set_meta(self.images.known))
         return [
             {"img_id": index, "img_path": str(record.path), "width": record.width, "height": record.height}
             for index, record in enumerate(self.images.images)

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from mmunkad.discovery.result import Discovery
+from mmunkad.runtime.drawing import draw_crop
 from mmunkad.runtime.files import write_text
 from mmunkad.runtime.images import read_image
 from mmunkad.runtime.pages import data_uri, render
@@ -17,12 +17,7 @@ SIDE = 160
 
 def _crop(found: Discovery, row: int) -> dict[str, Any]:
     record, box = found.images.images[found.boxes.images[row]], found.boxes.boxes[row]
-    margin = 0.15 * max(box[2:] - box[:2]) + 2
-    window = (box + np.array([-1, -1, 1, 1]) * margin).clip(0, [record.width, record.height] * 2)
-    scale = SIDE / max(window[2:] - window[:2])
-    size = np.ceil((window[2:] - window[:2]) * scale).astype(int).tolist()
-    picture = Image.fromarray(read_image(record.path)).resize(size, box=tuple(window.tolist()), reducing_gap=2)
-    ImageDraw.Draw(picture).rectangle(((box - np.tile(window[:2], 2)) * scale).tolist(), outline="red", width=2)
+    picture = draw_crop(read_image(record.path), [(box, "red")], SIDE)
     return {"uri": data_uri(picture), "name": record.name, "score": float(found.boxes.scores[row])}
 
 

@@ -82,6 +82,11 @@ def is_setting(key: str) -> bool:
     return key in _TOP
 
 
+def check_top_level(key: str) -> None:
+    if not is_setting(key):
+        raise _no_such_setting("", key, _TOP)
+
+
 def check_settings(cfg: Mapping[str, Any], text: str | None) -> None:
     """`text` is the source of the config and of its bases; with None, any other top-level name may be a variable."""
     for key, value in cfg.items():
@@ -89,9 +94,14 @@ def check_settings(cfg: Mapping[str, Any], text: str | None) -> None:
             with DefaultScope.overwrite_default_scope("mmdet"):
                 _check(key, value)
         elif text is not None and not _is_read(key, text):
-            raise _no_such_setting("", key, _TOP)
+            check_top_level(key)
     model, stage = cfg["model"], cfg["stage"]
     _check_keys("model.test_cfg.rpn", model["test_cfg"]["rpn"], _registered("model", model["rpn_head"]).TEST_SETTINGS)
+    if (
+        cfg["train_dataloader"]["batch_size"] < 1
+        or min(stage["epochs"], stage["min_iters"], stage["max_iters"] or 0) < 0
+    ):
+        raise UserError("the batch size must be at least 1, and a stage's epochs and steps at least 0")
     trainable = [part for part in ("backbone", "neck", "rpn_head", "roi_head") if model.get(part)]
     trainable = trainable[1:] if model["backbone"]["type"] == "FrozenViT" else trainable
     if not set(model["trains"]) <= set(trainable):
@@ -108,8 +118,10 @@ def check_settings(cfg: Mapping[str, Any], text: str | None) -> None:
 
 
 def _is_read(variable: str, text: str) -> bool:
-    """Whether the name stands anywhere but in a comment, at the start of a string or before an equals sign."""
-    return bool(re.search(rf"(?<![\w\"'/]){re.escape(variable)}\b(?!\s*=[^=])", re.sub("#.*", "", text)))
+    """Whether a variable is used after it is last set. Setting it anew changes nothing that a base built from it."""
+    name = re.escape(variable)
+    after = re.split(rf"(?m)^{name}\s*=(?!=)", re.sub("#.*", "", text))[-1]
+    return bool(re.search(rf"(?<![\w\"'/]){name}\b(?!\s*=[^=])", after))
 
 
 def _check(path: str, value: Any) -> None:

@@ -42,7 +42,8 @@ def atomic_path(path: Path, manifest: Manifest | None = None) -> Iterator[Path]:
         same = path.is_file() and not path.is_symlink() and sha256(path) == digest
         if os.path.lexists(path) and not same and not manifest.is_unedited(path.name):
             set_aside(path, "was edited, or is not on record as written by mmunkad", manifest)
-        manifest.add(path.name, digest)
+        if not (same and digest in manifest.digests.get(path.name, ())):
+            manifest.add(path.name, digest)
         partial.replace(path)
     except OSError as error:
         raise UserError(f"{path}: cannot be written: {error.strerror or error}") from error

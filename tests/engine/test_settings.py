@@ -70,6 +70,10 @@ def test_a_variable_of_an_inherited_config_has_to_be_used(data, tmp_path):
         configure(load_config(tmp_path / "unused.py", RunOptions()))
     (tmp_path / "used.py").write_text(text + "data = dict(path=data_root)")
     assert configure(load_config(tmp_path / "used.py", RunOptions()))[0].data.path == str(data)
+    (tmp_path / "child.py").write_text('_base_ = "used.py"\ndata_root = "elsewhere"')
+    for config, options in (("child.py", []), ("used.py", ["data_root=elsewhere"])):
+        with pytest.raises(UserError, match="data_root: no such setting"):
+            configure(load_config(tmp_path / config, RunOptions(cfg_options=options)))
 
 
 def test_the_data_may_be_named_in_the_options_for_the_config(data):

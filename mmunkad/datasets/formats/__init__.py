@@ -18,6 +18,7 @@ from mmunkad.datasets.formats.source import Source
 from mmunkad.datasets.formats.split_names import split_name, splits_among
 from mmunkad.errors import UserError, counted
 from mmunkad.runtime.images import is_image
+from mmunkad.runtime.listing import OURS
 
 
 class Reader(NamedTuple):
@@ -132,6 +133,8 @@ def _read_yolo(export: Export, configs: dict[Path, dict]) -> list[Source]:
 
 
 def _no_labels(export: Export) -> str:
+    if ours := [path for path in export.listing.passed_over.get(OURS, ()) if path.suffix == ".json"]:
+        return f"{export.path}: holds no labels but what mmunkad wrote; to read that, give its path, as in {ours[0]}"
     if any(file.parent.name.lower() == "labels" for file in export.files(".txt")):
         return f"{export.path}: has no data.yaml or classes.txt; add one, with one class name on each line"
     unread = [
