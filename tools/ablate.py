@@ -73,8 +73,8 @@ def main() -> None:
     add_run_options(parser)
     parser.set_defaults(voc_coco="data", work_dir="work_dirs/ablation")
     args = parser.parse_args()
-    if args.data or args.known:
-        parser.error("the ablation is for the benchmark's own classes, so it takes no --data or --known")
+    if args.data or args.known or args.hide:
+        parser.error("the ablation is for the benchmark's own classes, so it takes no --data, --known or --hide")
     with plain_errors():
         root, task = Path(args.work_dir), reduced(load_task(args.voc_coco))
         print(f"| without | {' | '.join(' '.join(column) for column in COLUMNS)} |\n{'|---' * (len(COLUMNS) + 1)}|")

@@ -4,7 +4,7 @@ default_scope = "mmdet"
 runner_type = "mmdet.StageRunner"
 
 # `path` is your own data, and outranks `voc_coco`. With both None, the built-in set.
-data = dict(voc_coco="data", path=None, known=None, seed=0)
+data = dict(voc_coco="data", path=None, known=None, hide=None, seed=0)
 feature_cache = True  # for a frozen trunk
 mosaics = dict(share=0, most=4000, grids=[2, 2, 3], size=448)  # `share` of them for each training image
 

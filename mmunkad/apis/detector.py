@@ -36,6 +36,7 @@ class OpenSetDetector:
             More finds more, and is wrong more often.
         device: by default a CUDA GPU if there is one.
         precision: `auto` for bf16 where the processor has it, or `fp32`.
+        conf: the least score of a kept known detection; by default the model's own.
     """
 
     def __init__(
@@ -45,8 +46,9 @@ class OpenSetDetector:
         false_alarms: float | None = None,
         device: str | None = None,
         precision: str = "auto",
+        conf: float | None = None,
     ) -> None:
-        self.loaded = load_detector(model, rule, false_alarms, device, precision)
+        self.loaded = load_detector(model, rule, false_alarms, device, precision, conf)
         self.model, self.known = self.loaded.model, tuple(self.loaded.record.known)
         with DefaultScope.overwrite_default_scope("mmdet"):
             self.pipeline = Compose(with_our_reader(self.loaded.cfg.test_dataloader.dataset.pipeline))

@@ -28,15 +28,16 @@ class RunOptions:
     device: str | None = None
     cfg_options: Mapping[str, Any] | Sequence[str] = field(default_factory=dict)
     launcher: str = "none"
+    hide: str | Sequence[str] | None = None
 
     def overrides(self) -> dict[str, Any]:
         """All the options as settings of a config."""
         overrides = dict(self.cfg_options) if isinstance(self.cfg_options, Mapping) else _parsed(self.cfg_options)
-        known = parse_known(self.known) if isinstance(self.known, str) else self.known
         for option, key, value in (
             ("--data", "data.path", self.data and str(self.data)),
             ("--voc-coco", "data.voc_coco", self.voc_coco and str(self.voc_coco)),
-            ("--known", "data.known", None if known is None else list(known)),
+            ("--known", "data.known", _names(self.known, "--known")),
+            ("--hide", "data.hide", _names(self.hide, "--hide")),
             ("--work-dir", "work_dir", self.work_dir and str(self.work_dir)),
             ("--device", "device", self.device),
             ("--launcher", "launcher", None if self.launcher == "none" else self.launcher),
@@ -48,6 +49,10 @@ class RunOptions:
         if overrides.get("data.voc_coco") and overrides.setdefault("data.path", None):
             raise UserError("--voc-coco and --data each name the data to train on; give one of them")
         return overrides
+
+
+def _names(classes: str | Sequence[str] | None, option: str) -> list[str] | None:
+    return None if classes is None else list(parse_known(classes, option) if isinstance(classes, str) else classes)
 
 
 def _parsed(texts: Sequence[str]) -> dict[str, Any]:
@@ -110,4 +115,15 @@ def score_stage(
         settings["test_evaluator"] = [*evaluators, {"type": "SavePredictions", "out_file_path": out}]
     if show_dir:
         settings["custom_hooks"] = [*cfg.custom_hooks, {"type": "PicturesHook", "count": None, "folder": show_dir}]
-    build_runner(config, options, **settings).test()
+    score_and_report(build_runner(config, options, **settings))
+
+
+def score_and_report(runner: Any) -> None:
+    """The benchmark's several sets get no such report; `mmunkad compare` makes theirs."""
+    from mmunkad.report.report import write_report
+
+    runner.test()
+    for metric in runner.open_set_metrics[:1]:
+        if "test" in metric.detections:  # only in the first process
+            images, detections = metric.detections["test"]
+            runner.logger.info(f"\n\n{write_report(images, detections, runner.stage.run_dir.path)}")

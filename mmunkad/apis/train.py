@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mmunkad.apis.processes import run_in_processes
-from mmunkad.apis.stages import RunOptions, build_runner, load_config
+from mmunkad.apis.stages import RunOptions, build_runner, load_config, score_and_report
 from mmunkad.errors import UserError
 from mmunkad.recipes import DEFAULT_RECIPE, stage_configs
 
@@ -44,6 +44,7 @@ def train(
     recipe: str | Path = DEFAULT_RECIPE,
     voc_coco: str | Path | None = None,
     known: str | Sequence[str] | None = None,
+    hide: str | Sequence[str] | None = None,
     gpus: int = 1,
     device: str | None = None,
     cfg_options: Mapping[str, Any] | Sequence[str] = (),
@@ -53,7 +54,7 @@ def train(
 
     Finished stages are skipped, and a stopped one is resumed. A problem that the user can fix raises `UserError`.
     """
-    options = RunOptions(data, voc_coco, True, known, work_dir, gpus, device, cfg_options, launcher)
+    options = RunOptions(data, voc_coco, True, known, work_dir, gpus, device, cfg_options, launcher, hide)
     configs = stage_configs(recipe)
     try:
         folder = _check_recipe(configs, options)
@@ -86,4 +87,4 @@ def _train_and_test(configs: Sequence[Path], options: RunOptions) -> None:
         runner = build_runner(config, options, task)
         task = runner.stage.task
         runner.train()
-    build_runner(configs[-1], options, task).test()
+    score_and_report(build_runner(configs[-1], options, task))

@@ -26,7 +26,9 @@ class LoadedModel:
 
     def digest(self) -> str:
         """Changes with the weights, and with every setting that the detections depend on."""
-        return digest(sha256(self.path), self.cfg.model, str(self.model.compute_dtype))
+        return digest(
+            sha256(self.path), self.cfg.model, self.model.roi_head.operating_point(), str(self.model.compute_dtype)
+        )
 
 
 def load_detector(
@@ -35,8 +37,11 @@ def load_detector(
     false_alarms: float | None = None,
     device: str | None = None,
     precision: str = "auto",
+    conf: float | None = None,
 ) -> LoadedModel:
     """The arguments are those of `OpenSetDetector`. `mmunkad.register` must have been imported."""
+    if conf is not None and not 0 <= conf <= 1:
+        raise UserError(f"--conf is {conf}; give a score from 0 to 1")
     target, path = choose_device(device), find_model(name)
     weights, record = load_model(path)
     if not record.final:
@@ -57,5 +62,7 @@ def load_detector(
     load_weights(model, weights, path)
     model.to(target).eval()
     model.dataset_meta = open_set_meta(record.known)
-    model.roi_head.rule().operating_point(test_cfg)  # an uncalibrated rule fails here, and not at each image
+    if conf is not None:
+        model.roi_head.rule().keep_known_from(conf, model.roi_head.test_cfg)
+    model.roi_head.operating_point()  # an uncalibrated rule fails here, and not at each image
     return LoadedModel(model, cfg, record, path)

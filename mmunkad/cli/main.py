@@ -21,7 +21,7 @@ from mmunkad.errors import UserError
 COMMANDS = {
     "train": "run a recipe's training steps, then score the model",
     "detect": "find known and unknown objects in photos",
-    "evaluate": "score a COCO results file from any detector",
+    "evaluate": "score a model, or a COCO results file from any detector",
     "compare": "make the paper's tables and a report for trained runs",
     "check": "report what a data set holds, and its problems",
     "discover": "find the objects that a data set's labels missed",

@@ -18,12 +18,36 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
     return {"device": args.device, "precision": "fp32" if args.fp32 else "auto"}
 
 
+def add_class_options(parser: argparse.ArgumentParser, about_known: str) -> None:
+    classes = parser.add_mutually_exclusive_group()
+    classes.add_argument("--known", metavar="A,B,...", help=about_known)
+    classes.add_argument("--hide", metavar="A,B,...", help="the converse of --known: all classes but these are known")
+
+
+def add_rule_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rule", help="the rejection rule (default: the model's own)")
+    parser.add_argument(
+        "--conf", type=float, metavar="X", help="the least score of a kept known detection, from 0 to 1"
+    )
+    parser.add_argument(
+        "--false-alarms",
+        type=float,
+        metavar="X",
+        help="unknown boxes allowed on an ordinary image: more finds more, and is wrong more often",
+    )
+
+
+def rule_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Those options as `OpenSetDetector` takes them."""
+    return {"rule": args.rule, "conf": args.conf, "false_alarms": args.false_alarms}
+
+
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--voc-coco", metavar="DIR", help="the paper's benchmark: DIR holds VOCdevkit/ and coco/")
     source.add_argument("--data", metavar="PATH", help="your own data: an export's folder, or its annotation file")
     parser.add_argument("--demo", action="store_true", help="where nothing names the data, use the small built-in set")
-    parser.add_argument("--known", metavar="A,B,...", help="train on these classes, and score the rest as unknown")
+    add_class_options(parser, "train on these classes, and score the rest as unknown")
     parser.add_argument("--work-dir", metavar="DIR", help="the run directory (default: work_dirs/RECIPE)")
     parser.add_argument(
         "--gpus", type=int, default=1, metavar="N", help="processes, one a GPU; with no GPU, on the CPU"
@@ -37,5 +61,5 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 def run_options(args: argparse.Namespace) -> dict[str, Any]:
     """Those options as `mmunkad.train` takes them."""
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))  # older launchers pass it only as an option
-    names = ("data", "voc_coco", "known", "work_dir", "gpus", "device", "cfg_options", "launcher")
+    names = ("data", "voc_coco", "known", "hide", "work_dir", "gpus", "device", "cfg_options", "launcher")
     return {name: getattr(args, name) for name in names}

@@ -10,12 +10,12 @@ from typing import Any
 from PIL import Image
 
 from mmunkad.comparison.bootstrap import RESAMPLES, SEED
-from mmunkad.comparison.charts import Line, charts
 from mmunkad.comparison.diagnostics import Case
 from mmunkad.comparison.scoring import Comparison, RunDetections, ScoredRule
 from mmunkad.comparison.table_formats import UNDEFINED, Grid, as_latex, as_markdown, as_text, rule_title
 from mmunkad.comparison.tables import build_tables, main_rows
 from mmunkad.errors import UserError
+from mmunkad.runtime.charts import Line, charts
 from mmunkad.runtime.files import write_text
 from mmunkad.runtime.images import read_image
 from mmunkad.runtime.pages import data_uri, render

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mmunkad.datasets.check import check
-from mmunkad.datasets.classes import join, respell, select_known
+from mmunkad.datasets.classes import Names, join, respell, select_known
 from mmunkad.datasets.formats.coco import is_coco, read_coco, without_masks
 from mmunkad.datasets.formats.parsing import load_json, load_xml, read_lines
 from mmunkad.datasets.formats.source import Entry, Source
@@ -29,10 +29,10 @@ def benchmark_set(root: str | Path, name: str, known: Sequence[str] | None = Non
 class Benchmark:
     """`VOCdevkit/VOC2007` and `coco` under one folder. Each annotation file is read once, when a set needs it."""
 
-    def __init__(self, root: str | Path, known: Sequence[str] | None = None) -> None:
+    def __init__(self, root: str | Path, known: Names = None, hide: Names = None) -> None:
         root = Path(os.path.abspath(os.path.expanduser(root)))
         self.voc, self.coco = root / "VOCdevkit" / "VOC2007", root / "coco"
-        self.known = select_known(known, VOC_CLASSES, self.voc)
+        self.known = select_known(known, VOC_CLASSES, self.voc, hide)
         self.notes: tuple[str, ...] = ()
 
     def train_set(self) -> ImageSet:

@@ -11,30 +11,39 @@ from mmunkad.structures.names import plain_name
 from mmunkad.structures.records import ImageSet
 from mmunkad.structures.voc_classes import VOC_CLASSES, VOC_SPELLING
 
+Names = str | Sequence[str] | None  # as the command line has them, or as a list
 
-def parse_known(text: str) -> tuple[str, ...]:
-    """The value of `--known`: `voc`, or names with commas between. A name that holds a comma goes in double quotes."""
+
+def parse_known(text: str, option: str = "--known") -> tuple[str, ...]:
+    """`voc`, or names with commas between. A name that holds a comma goes in double quotes."""
     if text.strip().lower() == "voc":
         return VOC_CLASSES
     names = tuple(name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row)
     if not any(names):
-        raise UserError('--known names no class; give "voc" or a list such as cat,dog')
+        raise UserError(f'{option} names no class; give "voc" or a list such as cat,dog')
     return tuple(filter(None, names))
 
 
-def select_known(known: Sequence[str] | None, classes: Sequence[str], where: object) -> tuple[str, ...]:
-    """Check `known` against the `classes` of the data at `where`. None means all of them."""
-    if known is None:
+def class_names(names: Names, option: str = "--known") -> tuple[str, ...]:
+    listed = parse_known(names, option) if isinstance(names, str) else names or ()
+    return tuple(plain_name(str(name)) for name in listed)
+
+
+def select_known(known: Names, classes: Sequence[str], where: object, hide: Names = None) -> tuple[str, ...]:
+    """Of the `classes` of the data at `where`: those in `known`, or all but those in `hide`, or else all."""
+    if known is None and hide is None:
         return tuple(classes)
-    names = tuple(plain_name(str(name)) for name in (parse_known(known) if isinstance(known, str) else known))
-    if not names:
-        raise UserError("the list of known classes is empty; name at least one, or leave it out")
+    if known is not None and hide is not None:
+        raise UserError("--known and --hide each choose the known classes; give one of them")
+    kind, names = ("known", class_names(known)) if hide is None else ("hidden", class_names(hide, "--hide"))
     for index, name in enumerate(names):
         if name not in classes:
             raise UserError(f'{where}: class "{name}" is not in this data; {suggestion(name, classes)}')
         if name in names[:index]:
-            raise UserError(f'the known classes hold "{name}" twice; name it once')
-    return names
+            raise UserError(f'the {kind} classes hold "{name}" twice; name it once')
+    if not (chosen := names if hide is None else tuple(name for name in classes if name not in names)):
+        raise UserError("the list of known classes is empty; leave at least one")
+    return chosen
 
 
 def respell(image_set: ImageSet, wanted: Sequence[str]) -> ImageSet:

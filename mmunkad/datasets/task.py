@@ -11,7 +11,7 @@ from typing import NamedTuple
 from mmunkad.datasets.benchmark import TEST_SETS, Benchmark
 from mmunkad.datasets.builtin import BUILTIN_CLASSES, builtin_folder
 from mmunkad.datasets.check import Splits, check, check_all
-from mmunkad.datasets.classes import hide_unknown, join, respell, select_known
+from mmunkad.datasets.classes import Names, class_names, hide_unknown, join, respell, select_known
 from mmunkad.datasets.formats import read_source
 from mmunkad.datasets.formats.source import Source
 from mmunkad.datasets.formats.split_names import split_name
@@ -31,20 +31,22 @@ class DataSet(NamedTuple):
 def load_task(
     voc_coco: str | Path | None = None,
     path: str | Path | None = None,
-    known: Sequence[str] | None = None,
+    known: Names = None,
     seed: int = 0,
+    hide: Names = None,
 ) -> Task:
     """The benchmark under `voc_coco`, the user's data at `path`, or with neither the built-in set.
 
-    Classes outside `known` are deleted from the training and calibration images, and are unknown in the tests.
+    Classes outside `known`, or in `hide`, are deleted from the training and calibration images, and are unknown in the
+    tests.
     """
     if voc_coco and path:
         raise UserError("--voc-coco and --data each name the data to train on; give one of them")
     if voc_coco:
-        return _benchmark_task(Benchmark(voc_coco, known), seed)
+        return _benchmark_task(Benchmark(voc_coco, known, hide), seed)
     if path:
-        return _own_task(path, known, seed)
-    return _own_task(builtin_folder(), select_known(known, BUILTIN_CLASSES, "the built-in set"), seed)
+        return _own_task(path, known, seed, hide)
+    return _own_task(builtin_folder(), select_known(known, BUILTIN_CLASSES, "the built-in set", hide), seed)
 
 
 def _benchmark_task(benchmark: Benchmark, seed: int) -> Task:
@@ -66,11 +68,11 @@ def check_and_divide(source: Source, seed: int) -> tuple[ImageSet, Splits, Divis
     return image_set, splits, division
 
 
-def _own_task(path: str | Path, known: Sequence[str] | None, seed: int) -> Task:
+def _own_task(path: str | Path, known: Names, seed: int, hide: Names = None) -> Task:
     source = read_source(path)
     image_set, splits, (train, test, words, copies) = check_and_divide(source, seed)
     source.raise_errors()
-    image_set = join(image_set.name, [image_set], select_known(known, image_set.classes, source.path))
+    image_set = join(image_set.name, [image_set], select_known(known, image_set.classes, source.path, hide))
     notes = source.notes()
     if unused := len(image_set.images) - len(train | test | copies.keys()):
         notes += (f"{unused} images of the test split are not used; score them with `mmunkad evaluate --split test`",)
@@ -99,25 +101,26 @@ def _task(where: Path, train: ImageSet, tests: dict[str, ImageSet], notes: tuple
 
 def load_image_set(
     paths: Sequence[str | Path],
-    known: Sequence[str] | None,
+    known: Names,
     split: str | None = None,
     image_list: Path | None = None,
+    hide: Names = None,
 ) -> ImageSet:
     """Join the data sets at `paths`. Image files are needed only where the annotations give no size.
 
     Of each source it takes `split`; by default its own `val` or `test` split, or all of it if it has neither.
     `split="all"` takes every image, and is the default with an `image_list`. Repairs are logged as warnings.
     """
-    return choose_images([read_data_set(path) for path in paths], known, split, image_list)
+    return choose_images([read_data_set(path) for path in paths], known, split, image_list, hide)
 
 
 def choose_images(
-    data_sets: Sequence[DataSet], known: Sequence[str] | None, split: str | None, image_list: Path | None
+    data_sets: Sequence[DataSet], known: Names, split: str | None, image_list: Path | None, hide: Names = None
 ) -> ImageSet:
     """As `load_image_set`, for data sets that have been read."""
     where = ", ".join(str(data_set.source.path) for data_set in data_sets)
     parts = _take_split(data_sets, split or ("all" if image_list else None), where)
-    parts = [respell(part, known or ()) for part in parts]
+    parts = [respell(part, class_names(known)) for part in parts]
     classes = list(dict.fromkeys(name for part in parts for name in part.classes))
     title = " + ".join(part.name for part in parts)
     if image_list:
@@ -126,7 +129,7 @@ def choose_images(
             subset(part, part.name, {name for i, name in chosen if i == index}) for index, part in enumerate(parts)
         ]
         title = f"{Path(image_list).name} of {title}"
-    image_set = join(title, parts, select_known(known, classes, where))
+    image_set = join(title, parts, select_known(known, classes, where, hide))
     for name, uses in Counter(image.name for image in image_set.images).items():
         if uses > 1:
             raise UserError(f'{where}: more than one has an image "{name}"; rename it, or give each source once')

@@ -1,11 +1,10 @@
 """From a data set and a model to a gallery and a COCO file."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mmunkad.checkpoints.loading import load_detector
-from mmunkad.datasets.classes import hide_unknown
+from mmunkad.datasets.classes import Names, hide_unknown
 from mmunkad.datasets.task import load_image_set
 from mmunkad.discovery.gallery import write_gallery
 from mmunkad.discovery.result import Discovery
@@ -17,13 +16,13 @@ RESULTS, GALLERY = "discovered.json", "gallery.html"
 
 
 def discover(
-    path: str | Path, out: Path, model: str | Path, known: Sequence[str] | None, split: str, **options: Any
+    path: str | Path, out: Path, model: str | Path, known: Names, hide: Names, split: str, **options: Any
 ) -> Discovery:
     """The arguments are the options of `mmunkad discover`; `options` are those of `load_detector`."""
     data = Path(path).resolve()
     if out.resolve().is_relative_to(data) or (out / RESULTS).resolve() == data:
         raise UserError(f"{out}: the results would become part of {path}; give an --out outside it")
-    images = hide_unknown(load_image_set([path], known, split))
+    images = hide_unknown(load_image_set([path], known, split, hide=hide))
     loaded = load_detector(model, **options)
     if loaded.cfg.recipe.method != "UNKAD+":
         raise UserError(f"{model}: discover needs a model of the unkad_plus recipe")

@@ -36,6 +36,8 @@ def configure(given: Config | dict, task: Task | None = None) -> tuple[Config, T
         cfg.data.voc_coco = None
     task = task or load_task(**cfg.data)
     cfg.data.update({key: os.path.abspath(cfg.data[key]) for key in ("path", "voc_coco") if cfg.data[key]})
+    if cfg.data.get("hide") is not None or cfg.data.known is not None:  # a model stores its classes in one way
+        cfg.data.update(known=list(task.train.known), hide=None)
     _set_classes(cfg, task)
     _set_input_size(cfg)
     _raise_caps(cfg, max(len(image.labels) for image in task.train.images))

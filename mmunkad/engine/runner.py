@@ -109,14 +109,15 @@ class StageRunner(DeviceRunner, QuietRunner):
             self.logger.info(f"Stage {stage.number} is finished: {stage.run_dir.model(stage.number)}")
         barrier()
 
+    @property
+    def open_set_metrics(self) -> list[OpenSetMetric]:
+        return [metric for metric in self.test_evaluator.metrics if isinstance(metric, OpenSetMetric)]
+
     def test(self) -> dict[str, float]:
         """Score the checkpoint in `load_from`, or else this stage's, and write `metrics.json` in the run directory."""
-        metrics = [metric for metric in self.test_evaluator.metrics if isinstance(metric, OpenSetMetric)]
-        head = self.detector.roi_head
+        metrics = self.open_set_metrics
         for metric in metrics:
-            metric.thresholds = dict(
-                zip(("score_thr", "rule_thr"), head.rule().operating_point(head.test_cfg), strict=True)
-            )
+            metric.thresholds = self.detector.roi_head.operating_point()
         figures = super().test()
         if is_main_process():
             results = [(key, result) for metric in metrics for key, result in metric.scored.items()]

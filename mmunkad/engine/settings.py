@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from mmunkad.errors import UserError, suggestion
 
 NUMBER, NOTHING = (int, float), type(None)
-PATH = (str, Path, NOTHING)
+PATH, NAMES = (str, Path, NOTHING), (str, list, tuple, NOTHING)
 
 _TOP = (
     *("recipe", "stage", "data", "mosaics", "feature_cache", "device", "runner_type", "custom_imports"),
@@ -42,7 +42,7 @@ _SECTIONS: dict[str, Collection[str]] = {  # a dict gives the types that each va
         **dict.fromkeys(("deviations", "foreground_iou", "max_iou", "nms_iou"), NUMBER),
         **{"pseudo_labels": bool, "by_detector": (*NUMBER, NOTHING)},
     },
-    "data": {"voc_coco": PATH, "path": PATH, "known": (str, list, tuple, NOTHING), "seed": int},
+    "data": {"voc_coco": PATH, "path": PATH, "known": NAMES, "hide": NAMES, "seed": int},
     "mosaics": {"share": NUMBER, "most": int, "grids": (list, tuple), "size": int, "seed": int},
     "randomness": {"seed": (int, NOTHING), "diff_rank_seed": bool, "deterministic": bool},
     "auto_scale_lr": {"enable": bool, "base_batch_size": int},

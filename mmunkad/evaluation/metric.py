@@ -42,6 +42,7 @@ class OpenSetMetric(BaseMetric):
         self.protocol, self.num_known = protocol, num_known
         self.thresholds: dict[str, float | None] = {}
         self.scored: dict[str, Result] = {}
+        self.detections: dict[str, tuple[ImageSet, Detections]] = {}  # what each result is from
 
     @property
     def image_sets(self) -> Mapping[str, ImageSet]:
@@ -64,6 +65,7 @@ class OpenSetMetric(BaseMetric):
         for key, image_set in image_sets.items():
             image_set = replace(image_set, images=tuple(image for image in image_set.images if image.path in found))
             detections = Detections.from_images([found[record.path] for record in image_set.images])
+            self.detections[key] = image_set, detections
             self.scored[key] = evaluate(image_set, detections, self.protocol, self.thresholds)
         return {
             f"{key}/{name}": value

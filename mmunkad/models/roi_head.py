@@ -32,6 +32,10 @@ class OpenSetRoIHead(StandardRoIHead):
             raise UserError(f'this model has no rule "{name}"; its rules are {", ".join(self.rules)}')
         return self.rules[name]
 
+    def operating_point(self) -> dict[str, float | None]:
+        """The thresholds that decide which detections are kept: on known scores, and the rule's own."""
+        return dict(zip(("score_thr", "rule_thr"), self.rule().operating_point(self.test_cfg), strict=True))
+
     def outputs(self, x: Sequence[Tensor], proposals: Tensor, objectness: Tensor, sizes: Tensor) -> NetworkOutputs:
         return NetworkOutputs(proposals, objectness, *self.classify_and_regress(x, proposals, sizes))
 

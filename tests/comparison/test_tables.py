@@ -183,7 +183,10 @@ def test_users_names_stay_text_and_the_page_needs_no_other_file(tmp_path):
     _, markdown, latex, html = ((tmp_path / file).read_text(encoding="utf-8") for file in FILES)
     page = Page(html)
     assert "blink" not in page.tags and f"{name}2" in page.text and f"{name}00" in page.text
-    assert {link.split(",")[0] for link in page.links if link[0] != "#"} == {"data:image/jpeg;base64"}
+    assert {link.split(",")[0] for link in page.links if link[0] != "#"} == {
+        "data:image/jpeg;base64",
+        "data:image/svg+xml;base64",
+    }
     assert r'| \<blink\>"a\|b" \& 5% \_c\_ \$\\input{d} |' in markdown and "<blink" not in markdown.replace(r"\<", "")
     assert r"\& 5\% \_c\_ \$\textbackslash{}input\{d\} &" in latex and not re.search(r"\\input|<", latex)
 

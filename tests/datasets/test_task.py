@@ -229,3 +229,12 @@ def test_real_sample(sample):
     assert task.notes == ()
     assert contents(task.tests["closed"])["000001"] == [("dog", 47, 239, 194, 370), ("person", 7, 11, 351, 497)]
     assert contents(load_image_set([sample / "VOCdevkit"], None)) == contents(task.tests["closed"])
+
+
+def test_hide_is_the_converse_of_known(tmp_path):
+    path = as_coco(tmp_path, MANY, ["cat", "dog", "owl"])
+    assert load_task(path=path, hide="dog").tests["test"].classes == ("cat", "owl", "dog")
+    assert load_task(hide=["ball"]).train.classes == ("crate", "tent")
+    for options, message in ((dict(hide="dgo"), 'did you mean "dog"'), (dict(hide="cat,dog,owl"), "is empty")):
+        with pytest.raises(UserError, match=message):
+            load_task(path=path, **options)

@@ -65,7 +65,7 @@ def test_one_results_file_serves_every_benchmark_set(score, capsys):
         1,
     ]
     printed = capsys.readouterr()
-    assert result["image_set"] in printed.out and "1 detections are on other images" in printed.err
+    assert result["image_set"] in printed.out and "1 detection on other images" in printed.err
     assert score(entries, *VOC, "--set", "closed")["TP_c"] == 2
     assert score(entries, *VOC, "--set", "coco", "--protocol", "coco")["U_AR_100"] == 50
 

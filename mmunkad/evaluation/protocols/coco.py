@@ -38,7 +38,8 @@ def _most_objects(things: Truth | Detections) -> int:
     return int(np.unique(np.column_stack([things.images, things.labels]), axis=0, return_counts=True)[1].max(initial=0))
 
 
-def score(truth: Truth, detections: Detections) -> Figures:
+def by_class(truth: Truth, detections: Detections) -> dict[str, np.ndarray]:
+    """AP and AR, (K + 1,) each, with unknown last."""
     detections = detections[ranking(detections, truth)]
     with redirect_stdout(io.StringIO()):
         objects = _as_coco(truth, truth, "iscrowd", truth.crowd | truth.difficult)
@@ -50,7 +51,11 @@ def score(truth: Truth, detections: Detections) -> Figures:
         run.accumulate()
     precision, recall = (np.where(run.eval[key] < 0, np.nan, 100 * run.eval[key]) for key in ("precision", "recall"))
     ap = precision[..., 0, -1].mean(axis=1)  # (IoU 0.5 to 0.95, class)
-    by_class = {"AP": ap.mean(axis=0), "AP_50": ap[0], "AP_75": ap[5]}
-    by_class |= {f"AR_{cap}": recall[:, :, 0, index].mean(axis=0) for index, cap in enumerate(run.params.maxDets[:3])}
-    known = {f"m{name}": class_mean(figures[:-1]) for name, figures in by_class.items()}
-    return Figures(known | {f"U_{name}": figures[-1] for name, figures in by_class.items()}, by_class["AP"][:-1])
+    recalls = {f"AR_{cap}": recall[:, :, 0, index].mean(axis=0) for index, cap in enumerate(run.params.maxDets[:3])}
+    return {"AP": ap.mean(axis=0), "AP_50": ap[0], "AP_75": ap[5]} | recalls
+
+
+def score(truth: Truth, detections: Detections) -> Figures:
+    each = by_class(truth, detections)
+    known = {f"m{name}": class_mean(figures[:-1]) for name, figures in each.items()}
+    return Figures(known | {f"U_{name}": figures[-1] for name, figures in each.items()}, each["AP"][:-1])

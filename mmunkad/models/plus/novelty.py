@@ -1,7 +1,7 @@
 """UNKAD+'s rule: an unknown object is a well-placed box that no familiar example of a known class explains."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 import torch
@@ -68,6 +68,9 @@ class NoveltyRule(RejectionRule):
         if math.isnan(threshold):
             raise UserError("NoveltyRule has no thresholds in this model: run stage 4 with the rule in its config")
         return self.known_thr, threshold
+
+    def keep_known_from(self, score: float, cfg: MutableMapping[str, Any]) -> None:
+        self.known_thr, cfg["score_thr"] = score, min(score, cfg["score_thr"])
 
     def _calibrate_familiarity(self, own: Tensor, labels: Tensor) -> None:
         """From the similarities and the classes of the correct known detections."""

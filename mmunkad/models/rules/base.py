@@ -1,7 +1,7 @@
 """The interface of a rejection rule, and the detections that follow from its verdict."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 import torch
@@ -70,6 +70,10 @@ class RejectionRule(nn.Module):
     def operating_point(self, cfg: Mapping[str, Any]) -> tuple[float, float | None]:
         """The threshold on known scores, and the rule's own if it has one."""
         return cfg["score_thr"], None
+
+    def keep_known_from(self, score: float, cfg: MutableMapping[str, Any]) -> None:
+        """Move the operating point's threshold on known scores."""
+        cfg["score_thr"] = score
 
     def forward(self, rois: RoIOutputs, cfg: Mapping[str, Any]) -> InstanceData:
         """A rejected RoI gives one unknown detection and no known one. `kept` marks what passes the operating point."""

@@ -1,4 +1,4 @@
-"""Line charts for the report, as SVG pictures."""
+"""Line charts for a page, as SVG pictures."""
 
 import base64
 import io
