@@ -3,13 +3,16 @@
 peers      the `unkad` model beside stock MMDetection and torchvision, interleaved, each in its own process
 rules      what a rejection rule adds to `unkad`'s inference
 detect     `mmunkad detect` on a folder, beside the bare network
+folder     all of `detect` but the model, on many tiny photos
 epoch      how much of a cached training epoch is spent in the model
 precision  what bf16 does to the figures of the shipped `unkad_plus`
 """
 
 import argparse
+import io
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -21,7 +24,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from tqdm import tqdm
 
 import mmunkad
@@ -33,6 +38,9 @@ from mmunkad.evaluation.curves import known_ap, unweighted
 from mmunkad.evaluation.matching import Matching
 from mmunkad.evaluation.protocols import evaluate
 from mmunkad.evaluation.truth import Truth
+from mmunkad.runtime.detect_job import DetectJob
+from mmunkad.runtime.photos import find_photos
+from mmunkad.structures.detections import ImageDetections
 from mmunkad.structures.records import ImageRecord
 
 TASKS = ("inference", "step 1", "step 2")
@@ -128,6 +136,20 @@ def detect(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
     print(f"the bare network: {len(paths) / sum(network):.2f}; detect has {sum(network) / whole:.1%} of its speed")
 
 
+def folder(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
+    found = ImageDetections(np.array([[1.0, 2, 20, 20]] * 3), np.full(3, 0.5), np.zeros(3, int), np.ones(3, bool))
+    Image.new("RGB", (32, 32)).save(photo := io.BytesIO(), "JPEG")
+    for count in (args.photos // 10, args.photos):
+        with tempfile.TemporaryDirectory() as name:
+            for index in range(count):
+                Path(name, f"{index}.jpg").write_bytes(photo.getvalue())
+            for title in ("the first run", "the same command again"):
+                started = time.perf_counter()
+                DetectJob(find_photos([name]).paths, Path(name, "out"), lambda _: found, ["cat"], "").run()
+                seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+                print(f"{count} photos, {title}: {seconds:.1f} s, and a peak of {peak / 1024:.0f} MB so far")
+
+
 def epoch(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
     with tempfile.TemporaryDirectory() as work_dir:
         settings = {"log_level": "WARNING", "stage.epochs": 1}
@@ -168,13 +190,14 @@ def precision(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (peers, rules, detect, epoch, precision)}
+    parts = {part.__name__: part for part in (peers, rules, detect, folder, epoch, precision)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--voc-coco", required=True, metavar="DIR")
     parser.add_argument("--images", type=int, default=5, help="timed images, from the end of VOC07 test")
     parser.add_argument("--batch", type=int, default=2, help="images in a training step (default: the recipe's)")
     parser.add_argument("--closed-images", type=int, help="for `precision`: so many of VOC07 test (default: all)")
+    parser.add_argument("--photos", type=int, default=100_000, help="for `folder`")
     parser.add_argument("--compiled-python", help="the interpreter of an environment with compiled MMCV and mmunkad")
     parser.add_argument("--no-bf16", action="store_true", help="hold PyTorch to AVX2, as on a CPU without bf16")
     parser.add_argument("--unkad-run", default="work_dirs/unkad", help="a finished run of `unkad`, for `rules`")

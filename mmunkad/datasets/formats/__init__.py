@@ -5,18 +5,18 @@ Afterwards every file below the path has been used, or is named in one of the so
 
 import os
 import re
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmunkad.datasets.formats import coco, cvat, labelme, voc, yolo
+from mmunkad.datasets.formats.accounting import LABEL_SUFFIXES, account_for_files
 from mmunkad.datasets.formats.choice import choose
 from mmunkad.datasets.formats.export import Export
 from mmunkad.datasets.formats.parsing import SyntaxFault, load_json, load_xml, load_yaml
 from mmunkad.datasets.formats.source import Source
-from mmunkad.datasets.formats.split_names import split_name, splits_among
-from mmunkad.errors import UserError, counted
+from mmunkad.datasets.formats.split_names import splits_among
+from mmunkad.errors import UserError
 from mmunkad.runtime.images import is_image
 from mmunkad.runtime.listing import OURS
 
@@ -45,7 +45,6 @@ _PARSERS: dict[str, Callable[[Path], Any]] = {
 _SIGNS_OF_LABELS = re.compile(
     rb'"(images|annotations|categories|shapes|imagePath)"\s*:\s*[\["]|<annotation|(?m:^names\s*:)'
 )
-_LABEL_SUFFIXES = (*_PARSERS, ".txt", ".csv", ".jsonl", ".ndjson", ".names")
 
 
 def read_source(path: str | Path) -> Source:
@@ -60,8 +59,7 @@ def read_source(path: str | Path) -> Source:
     else:
         raise UserError(f"{path}: is not a data set; {_WANTED}")
     source.settle_classes()
-    _name_unused_files(source, export)
-    _name_doubtful_splits(source, export)
+    account_for_files(source, export)
     return source
 
 
@@ -116,7 +114,7 @@ def _was_meant_as_labels(file: Path, content: bytes) -> bool:
     """Whether a file that cannot be parsed is damaged labels, and not some other program's log or settings."""
     if _SIGNS_OF_LABELS.search(content) or file.name == "data.yaml":
         return True
-    is_log = content.count(b"}\n{") > 0
+    is_log = re.search(rb"}\r?\n{", content)
     has_image = any(file.with_suffix(suffix).exists() for suffix in (".jpg", ".jpeg", ".png", ".JPG"))
     return not is_log and bool(splits_among([file.stem]) or (has_image and len(content.strip(b"\0 \r\n")) < 200))
 
@@ -138,40 +136,8 @@ def _no_labels(export: Export) -> str:
     if any(file.parent.name.lower() == "labels" for file in export.files(".txt")):
         return f"{export.path}: has no data.yaml or classes.txt; add one, with one class name on each line"
     unread = [
-        *export.files(*_LABEL_SUFFIXES),
+        *export.files(*LABEL_SUFFIXES),
         *(path for paths in export.listing.passed_over.values() for path in paths),
     ]
     seen = f" (not read: {', '.join(file.name for file in unread[:5])})" if unread and export.is_folder else ""
     return f"{export.path}: holds no labels in a format that mmunkad reads{seen}; {_WANTED}"
-
-
-def _name_unused_files(source: Source, export: Export) -> None:
-    used, others = source.all_files(), Counter[str]()
-    for file in export.listing.files:
-        if file in used or file.name.lower().startswith(("readme", "license")):
-            continue
-        if is_image(file):
-            source.warn("images that no label file or split names were left out", str(file))
-        elif file.suffix.lower() in _LABEL_SUFFIXES:
-            source.warn(f"files that are no part of this {source.format} data set were not read", str(file))
-        else:
-            others[file.suffix] += 1
-            if others[file.suffix] <= 20:
-                source.warn("files of other kinds were not read", str(file))
-    for suffix, count in others.items():
-        if count > 20:
-            source.warn("files of other kinds were not read", f"and {counted(count - 20, f'more {suffix} file')}")
-    for reason, paths in export.listing.passed_over.items():
-        for path in paths:
-            source.warn(reason, str(path))
-
-
-def _name_doubtful_splits(source: Source, export: Export) -> None:
-    """Such as `val_new.json`, for images that ended up in no split."""
-    files = {entry.file for entry in source.entries if not entry.splits}
-    names = {part for file in files for part in file.parts[len(export.root.parts) : -1]}
-    for name in sorted(names | {file.stem for file in files if source.format == coco.FORMAT}):
-        if split := split_name(name):
-            source.warn(
-                "names that only mention a split were not taken for one", f'"{name}"; for that, call it {split}'
-            )

@@ -26,7 +26,7 @@ class Fit(NamedTuple):
     usual: bool  # those parts are all names such as `images`
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return plain_name(name).casefold()  # Windows and macOS ignore case
 
 
@@ -55,7 +55,7 @@ class ImageFinder:
         for image in images:
             folder = self._folders.setdefault(image.parts[:-1], image.parts[:-1])
             for index, key in ((self._by_name, image.name), (self._by_stem, image.stem)):
-                index.setdefault(_folded(key), {}).setdefault(folder, []).append(image)
+                index.setdefault(folded(key), {}).setdefault(folder, []).append(image)
         self._fits = lru_cache(64)(self._fit_function)
 
     def named(self, name: str, file: Path, subsets: tuple[str, ...] = (), split: str | None = None) -> Path | None:
@@ -63,7 +63,7 @@ class ImageFinder:
         for spelling in _spellings(name):
             *folder, base = spelling.split("/")
             direct = Path(os.path.normpath(os.path.join(file.parent, spelling))) if folder else None
-            places = self._by_name.get(_folded(base)) or self._by_stem.get(_folded(base), {})
+            places = self._by_name.get(folded(base)) or self._by_stem.get(folded(base), {})
             if direct and direct in places.get(direct.parts[:-1], ()):
                 return direct
             if found := self._best(places, self._fits(file.parts[:-1], tuple(folder), subsets, split)):
@@ -76,12 +76,16 @@ class ImageFinder:
 
         The two are renamed together more often than that name is kept up to date, so their own names count first.
         """
-        places, base = self._by_stem.get(_folded(file.stem), {}), PurePosixPath(name.replace("\\", "/")).name
+        written = PurePosixPath(name.replace("\\", "/"))
+        direct, base = Path(os.path.normpath(file.parent / written)), written.name
+        places = self._by_stem.get(folded(file.stem)) or self._by_name.get(folded(file.stem), {})  # as in a.jpg.xml
+        if len(written.parts) > 1 and direct in places.get(direct.parts[:-1], ()):
+            return direct
         found = places.get(file.parts[:-1]) or self._best(places, self._fits(file.parts[:-1], (), (), split))
         if not found:
             return self.named(name, file, split=split) if name else None
         found = [image for image in found if image.stem == file.stem] or found
-        if exact := [image for image in found if _folded(image.name) == _folded(base)]:
+        if exact := [image for image in found if folded(image.name) == folded(base)]:
             return self.named(name, file, split=split) if len(exact) > 1 else exact[0]
         other, stem = found[0].with_name(base) if base else found[0], PurePosixPath(base).stem
         if stem != file.stem and other not in found and os.path.isfile(other):

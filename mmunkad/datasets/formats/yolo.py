@@ -38,8 +38,8 @@ def read_yolo_yaml(file: Path, config: dict[str, Any]) -> Source:
     for key, split, text in _splits(file, config):
         where = f'{file}: {key}: "{text}"'
         place = _find(source, text, file.parent, root)
-        if place is None and (split == "test" or (split == "val" and text == "../valid/images")):
-            source.warn("splits that are not on disk were left out", where)  # Roboflow names them even when empty
+        if place is None and (split == "test" or (split == "val" and _is_roboflow_with_no_val(file, config))):
+            source.warn("splits that are not on disk were left out", where)
             continue
         if place is None:
             source.error(f"{where} is not on disk; give its path from the folder of this file")
@@ -100,6 +100,12 @@ def _splits(file: Path, config: dict[str, Any]) -> Iterator[tuple[str, str, str]
                     raise UserError(f'{file}: "{key}" must be a folder, a .txt list of images, or a list of those')
                 if text not in _NO_VALUE:
                     yield key, splits.get(key, key), text.strip().replace("\\", "/")
+
+
+def _is_roboflow_with_no_val(file: Path, config: dict[str, Any]) -> bool:
+    """Roboflow names all three splits, even those that are empty."""
+    usual = (config.get("train"), config.get("val")) == ("../train/images", "../valid/images")
+    return usual and "val" not in splits_among(os.listdir(file.parent)).values()
 
 
 def _listed_names(files: list[Path]) -> dict[int, str]:

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from mmunkad.datasets.formats.image_finder import folded
 from mmunkad.datasets.formats.parsing import MAX_LABEL_BYTES, read_lines, to_number
 from mmunkad.datasets.formats.shapes import OUTLINES, Corners, around_points
 from mmunkad.datasets.formats.source import Box, Entry, Source
@@ -36,20 +37,25 @@ def read_labels(source: Source, also_in: Sequence[Path], not_labels: Collection[
 
     `long_rows` is `BOXES` or `POLYGONS` if the data set says which it holds.
     """
-    labels_in: dict[Path, dict[str, Path]] = {}
+    labels_in: dict[Path, dict[str, list[Path]]] = {}  # by folder and by folded stem
 
     @cache
-    def places(folder: Path) -> list[dict[str, Path]]:
+    def places(folder: Path) -> list[dict[str, list[Path]]]:
         folders = dict.fromkeys([*_twins(folder), folder, *also_in])
         for place in folders.keys() - labels_in.keys():
-            files = list_files(place, 0).files
-            labels_in[place] = {f.stem: f for f in files if f.suffix.lower() == ".txt" and f not in not_labels}
+            labels_in[place] = {}
+            for file in list_files(place, 0).files:
+                if file.suffix.lower() == ".txt" and file not in not_labels:
+                    labels_in[place].setdefault(folded(file.stem), []).append(file)
         return [labels_in[place] for place in folders]
 
     images, pending = dict[Path, Path](), list[_LongRow]()
     for entry in source.entries:
         entry.image_id, entry.fractions = (stem := entry.path.stem), True
-        files = [place[stem] for place in places(entry.path.parent) if stem in place]
+        keys = folded(stem), folded(entry.path.name)  # a.txt, or a.jpg.txt
+        files = [file for place in places(entry.path.parent) for key in keys for file in place.get(key, ())]
+        if len(files) > 1:
+            files = [file for file in files if file.stem in (stem, entry.path.name)] or files
         source.files.update(files)
         with source.noting_errors():
             distinct = {sha256(file): file for file in reversed(files)}.values() if len(files) > 1 else files
@@ -63,7 +69,7 @@ def read_labels(source: Source, also_in: Sequence[Path], not_labels: Collection[
             pending += _read_rows(source, entry)
     with source.noting_errors():
         _settle(source, pending, long_rows or _meaning(pending))
-    for file in sorted({file for files in labels_in.values() for file in files.values()} - source.files):
+    for file in sorted({f for place in labels_in.values() for files in place.values() for f in files} - source.files):
         if not file.name.lower().startswith(("readme", "license")):
             source.warn("label files with no image were left out", str(file))
             source.files.add(file)
@@ -100,7 +106,8 @@ def _read_rows(source: Source, entry: Entry) -> list[_LongRow]:
         if len(values) == 5:
             source.warn(_EXTRAS, f"{entry.file}: line {number}")
         elif len(values) > 5:
-            polygon = around_points(values) if len(values) % 2 == 0 and max(values) < _LARGEST_FRACTION else None
+            fractions = min(values) > 1 - _LARGEST_FRACTION and max(values) < _LARGEST_FRACTION
+            polygon = around_points(values) if len(values) % 2 == 0 and fractions else None
             pending.append(_LongRow(entry, len(entry.boxes), len(values), box, polygon, _suits_box(values, box)))
         entry.boxes.append(Box(f"line {number}", source.category_ids[int(key)], box))
     return pending
