@@ -1,4 +1,4 @@
-"""Digests of files and image sets: what tells changed data from the same data in another place."""
+"""Digests of files and image sets. They change with the content, and not with where the files lie."""
 
 import hashlib
 import json

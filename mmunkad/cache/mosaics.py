@@ -1,4 +1,4 @@
-"""Training images shrunk and tiled, which teach a frozen-trunk detector small objects at one trunk pass for many."""
+"""Mosaics: several training images shrunk into one. They add small objects, and need only one pass of the trunk."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""False known-labelled detections at a given known recall, which no rule can improve by being more timid."""
+"""Wrong names on wild images at a given recall of known objects, so that a rule gains nothing by detecting less."""
 
 import numpy as np
 

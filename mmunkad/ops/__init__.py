@@ -1,1 +1,1 @@
-"""NMS and RoIAlign without compiled MMCV."""
+"""Kernels: RoIAlign, Winograd's convolution, and a stand-in for compiled MMCV."""

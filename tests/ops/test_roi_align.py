@@ -6,7 +6,7 @@ from mmcv import ops
 from mmdet.models.roi_heads.roi_extractors import SingleRoIExtractor
 from torchvision.ops import nms, roi_align
 
-from mmunkad.models.frozen.roi_extractor import PyramidRoIExtractor
+from mmunkad.models.fast.roi_extractor import PyramidRoIExtractor
 from mmunkad.ops.lite import StandIn
 from mmunkad.ops.roi_align import pool_small_maps, pool_table
 

@@ -1,4 +1,4 @@
-"""UNKAD+'s rule: an unknown object is a well-placed box that no familiar example of a known class explains."""
+"""UNKAD+'s rule: an unknown object is a well-placed box that is unlike the training boxes of its top class."""
 
 import math
 from collections.abc import Mapping, MutableMapping, Sequence
