@@ -40,7 +40,7 @@ class RunOptions:
             ("--hide", "data.hide", _names(self.hide, "--hide")),
             ("--work-dir", "work_dir", self.work_dir and str(self.work_dir)),
             ("--device", "device", self.device),
-            ("--launcher", "launcher", None if self.launcher == "none" else self.launcher),
+            ("--launcher", "launcher", self.launcher),
         ):
             if value == "":
                 raise UserError(f"{option} is empty; give it a value, or leave it out")
@@ -59,7 +59,7 @@ def _parsed(texts: Sequence[str]) -> dict[str, Any]:
     from mmengine.config import DictAction
 
     settings: dict[str, Any] = {}
-    for text in texts:
+    for text in [texts] if isinstance(texts, str) else texts:
         try:
             DictAction([], "settings")(None, parsed := argparse.Namespace(), [text])
         except (AssertionError, ValueError) as error:

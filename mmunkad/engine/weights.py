@@ -35,7 +35,7 @@ def load_starting_weights(stage: Stage, model: OpenSetFasterRCNN) -> None:
 
 def save_stage(stage: Stage, keys: StageKeys, model: OpenSetFasterRCNN, facts: dict[str, Any]) -> None:
     """Write the model and its config into `stage.partial`."""
-    config = copy.deepcopy(stage.cfg.to_dict())
+    config = copy.deepcopy(stage.cfg.to_dict()) | {"device": None, "launcher": "none"}  # it may run anywhere
     if "pretrained" in config["model"]["backbone"]:
         config["model"]["backbone"]["pretrained"] = False
     record = ModelRecord(

@@ -106,9 +106,8 @@ class DetectJob:
     def _process(self, name: str, photo: Path) -> None:
         """Whatever goes wrong with one photo costs only that photo."""
         picture, found = self.out / picture_name(name), self._saved.get(photo)
-        if found and (
-            not self.pictures or (os.path.exists(picture) and self._saved.is_drawn(photo, picture_name(name)))
-        ):
+        is_drawn = found and os.path.exists(picture) and self._saved.is_drawn(photo, picture_name(name))
+        if is_drawn or (found and not self.pictures):
             return
         try:
             stamped, image = stamp(photo), read_image(photo)

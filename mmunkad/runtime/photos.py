@@ -24,8 +24,6 @@ def find_photos(inputs: Iterable[str | os.PathLike]) -> Photos:
     roots: dict[Path, Path] = {}
     skipped = Listing()
     for given in (Path(os.path.abspath(path)) for path in inputs):
-        if not os.path.exists(given):
-            raise UserError(f"{given}: no such image file or folder")
         if not given.is_dir():
             roots.setdefault(given, given.parent)
             continue
@@ -39,6 +37,8 @@ def find_photos(inputs: Iterable[str | os.PathLike]) -> Photos:
             roots.setdefault(path, given)
         for reason, paths in listing.passed_over.items():
             skipped.passed_over.setdefault(reason, []).extend(paths)
+    if roots and not any(map(os.path.exists, roots)):  # one missing file among others costs only itself
+        raise UserError(f"{next(iter(roots))}: no such image file or folder")
     named = {photo.relative_to(root).as_posix(): photo for photo, root in roots.items()}
     if len(named) < len(roots):
         common = os.path.commonpath(list(roots.values()))

@@ -17,6 +17,8 @@ NAME = ".mmunkad-detections.sqlite"
 
 def stamp(photo: Path) -> str:
     """Changes when the photo is replaced or edited."""
+    if not os.path.exists(photo):
+        return "missing"
     stat = photo.stat()
     return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
@@ -47,7 +49,7 @@ class SavedDetections:
         done, stale = set(), []
         for key, stamped, settings in self._database.execute("SELECT path, stamp, settings FROM photos"):
             path = Path(os.fsdecode(key))
-            if settings == self._settings and path in photos and path.exists() and stamp(path) == stamped:
+            if settings == self._settings and path in photos and stamp(path) == stamped:
                 done.add(path)
             else:
                 stale.append(path)

@@ -178,8 +178,9 @@ def test_a_broken_file_is_named_and_the_rest_are_kept_apart(photo, tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         photo.save(tmp_path / name)
     (tmp_path / "a/broken.jpg").write_text("not a photo")
-    done = run("-m", "mmunkad", "detect", "a", "b", "--out", "out", check=False, cwd=tmp_path)
+    done = run("-m", "mmunkad", "detect", "a", "b", "a/typo.jpg", "--out", "out", check=False, cwd=tmp_path)
     assert done.returncode == 1 and "broken.jpg" in done.stdout and "Traceback" not in done.stdout
+    assert "typo.jpg: no such image file" in done.stdout
     entries = json.loads((tmp_path / "out/detections.json").read_text())
     assert {entry["file_name"] for entry in entries} == {"a/x.jpg", "a/x.png", "b/x.jpg"}
     assert len({entry["image_id"] for entry in entries}) == len(list((tmp_path / "out").rglob("*.jpg"))) == 3
