@@ -91,7 +91,7 @@ class StageRunner(DeviceRunner, QuietRunner):
         facts["resumed_at"] = self.train_loop.iter  # building the loop fills the feature cache
         facts["seconds_preparing"], started = time.monotonic() - started, time.monotonic()
         super().train()
-        model.load_state_dict(trained_state(self)["state_dict"], strict=False)
+        model.load_state_dict(model.state_dict() | trained_state(self)["state_dict"])
         return facts | {"seconds_training": time.monotonic() - started}
 
     def _close(self, facts: dict[str, Any]) -> None:

@@ -154,7 +154,8 @@ def test_our_tools_take_mmdetections_options(trained, data, tmp_path):
     assert len(found) == len(list((tmp_path / "shown").glob("*.jpg"))) == 9 and "pred_instances" in found[0]
 
 
-def test_a_config_is_found_only_where_it_is(tmp_path):
+def test_a_config_is_found_only_where_it_is(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert mmunkad.config_path("configs/stage4_unkad.py") == mmunkad.config_path("stage4_unkad")
     with pytest.raises(UserError, match="no such config"):
         mmunkad.config_path("typo/stage4_unkad.py")

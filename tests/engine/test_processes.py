@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from support import FP32, TOOLS, options, run, runner, same, weights
 
+from mmunkad.apis.stages import score_and_report
 from mmunkad.checkpoints.run_directory import RunDirectory
 from mmunkad.engine.hooks.labelling import label
 from mmunkad.errors import UserError
@@ -120,6 +121,6 @@ def test_two_processes_label_and_score_as_one_does(recipe, data, tmp_path):
     rows = [[[box["image_id"], *box["bbox"]] for box in found] for found in labels]
     np.testing.assert_allclose(*rows, atol=0.1)
 
-    runner(f"stage4_{recipe}", one, data, load_from=str(two / "stage4/final.pth"), **FP32).test()
+    score_and_report(runner(f"stage4_{recipe}", one, data, load_from=str(two / "stage4/final.pth"), **FP32))
     ours, theirs = (json.loads((work / "metrics.json").read_text())["results"][0] for work in (one, two))
     assert ours["images"] == 9 and ours == pytest.approx(theirs, abs=1e-3)

@@ -42,7 +42,10 @@ def restore_progress(runner: Any, progress: dict[str, Any]) -> None:
     checkpoint = progress | {"state_dict": runner.detector.state_dict() | progress["state_dict"]}
     runner.call_hook("after_load_checkpoint", checkpoint=checkpoint)
     runner.detector.load_state_dict(checkpoint["state_dict"])
-    runner.optim_wrapper.load_state_dict(copy.deepcopy(progress["optimizer"]))
+    optimizer, fused = copy.deepcopy(progress["optimizer"]), runner.optim_wrapper.optimizer.defaults.get("fused")
+    for group in optimizer["param_groups"]:  # it may have been saved by a PyTorch with other kernels
+        group["fused"] = fused
+    runner.optim_wrapper.load_state_dict(optimizer)
     for scheduler, state in zip(runner.param_schedulers or (), progress["schedulers"], strict=True):
         scheduler.load_state_dict(state)
     runner.logger.info(f"Resuming after step {progress['iter']}")
