@@ -80,7 +80,7 @@ def _read(export: Export) -> Source:
         for file in export.files(*_PARSERS)[:5]:  # say what is wrong with a file that was taken for a stray one
             data = _PARSERS[file.suffix.lower()](file)
             if file.name == "data.yaml":
-                yolo.read_yolo_yaml(file, data)
+                yolo.read_yolo_yaml(file, data, export)
         raise UserError(_no_labels(export))
     source = choose(found, export.path)
     source.problems += damaged.problems
@@ -124,7 +124,7 @@ def _read_yolo(export: Export, configs: dict[Path, dict]) -> list[Source]:
     if configs:
         top = min(len(file.parts) for file in configs)
         files = sorted((file for file in configs if len(file.parts) == top), key=lambda file: file.name != "data.yaml")
-        return [yolo.read_yolo_yaml(file, configs[file]) for file in files]
+        return [yolo.read_yolo_yaml(file, configs[file], export) for file in files]
     stems = {file.stem for file in export.listing.files if is_image(file)}
     has_labels = any(file.stem in stems for file in export.files(".txt"))
     return [yolo.read_yolo_folder(export)] if has_labels and any(map(yolo.is_names_file, export.listing.files)) else []

@@ -27,6 +27,23 @@ class Export:
     def files(self, *suffixes: str) -> list[Path]:
         return [file for file in self.listing.files if file.name.lower().endswith(suffixes)]
 
+    def files_in(self, folder: Path, deep: bool = False) -> list[Path]:
+        """The files in any folder, or with `deep` below it. The export's own folders are not searched again."""
+        if (
+            deep
+            and folder.is_relative_to(self.root)
+            and (inside := [key for key in self._by_folder if key[: len(folder.parts)] == folder.parts])
+        ):
+            return [file for key in inside for file in self._by_folder[key]]
+        return self._by_folder.get(folder.parts) or list_files(folder, 100 if deep else 0).files
+
+    @cached_property
+    def _by_folder(self) -> dict[tuple[str, ...], list[Path]]:
+        by_folder: dict[tuple[str, ...], list[Path]] = {}
+        for file in self.listing.files if self.is_folder else ():
+            by_folder.setdefault(file.parts[:-1], []).append(file)
+        return by_folder
+
     @cached_property
     def images(self) -> list[Path]:
         """The images below the root. For a folder of labels alone, also those in the usual places beside it."""

@@ -12,7 +12,6 @@ from mmunkad.datasets.formats.split_names import split_name, splits_among
 from mmunkad.datasets.formats.yolo_labels import BOXES, POLYGONS, read_labels
 from mmunkad.errors import UserError, only_answer
 from mmunkad.runtime.images import is_image
-from mmunkad.runtime.listing import list_files
 
 FORMAT = "YOLO"
 
@@ -30,7 +29,7 @@ def is_names_file(file: Path) -> bool:
     return file.name.lower() in ("classes.txt", "_darknet.labels") or file.suffix.lower() == ".names"
 
 
-def read_yolo_yaml(file: Path, config: dict[str, Any]) -> Source:
+def read_yolo_yaml(file: Path, config: dict[str, Any], export: Export) -> Source:
     """Read the splits that a `data.yaml` names: each is a folder, a list of images in a file, or several of these."""
     source = Source(file, FORMAT, files={file})
     root = config["path"] if isinstance(config.get("path"), str) and config["path"] not in _NO_VALUE else ""
@@ -49,20 +48,20 @@ def read_yolo_yaml(file: Path, config: dict[str, Any]) -> Source:
                 f'{where} and "{texts[place]}" both lead to {place}; give their paths from this file\'s folder'
             )
         if place.is_dir():
-            for image in filter(is_image, list_files(place).files):
-                source.entries.append(Entry(image.relative_to(place).as_posix(), image, file, splits=(split,)))
+            for image in filter(is_image, export.files_in(place, deep=True)):
+                source.entries.append(Entry("/".join(image.parts[len(place.parts) :]), image, file, splits=(split,)))
         else:
             source.entries += [
                 Entry(i.name, i, file, splits=(split,)) for i in _listed(source, place, file.parent, root)
             ]
     folders = {file.parent, *(place.parent / "labels" for place in texts), *texts}
-    names_files = [other for folder in sorted(folders) for other in list_files(folder, 0).files if is_names_file(other)]
+    names_files = [other for folder in sorted(folders) for other in export.files_in(folder) if is_names_file(other)]
     _set_classes(source, _yaml_names(source, file, config, names_files))
     if not (source.entries or source.problems):
         raise UserError(f'{file}: leads to no image; give the folder of the training images, as in "train: images"')
     source.files.update(names_files)
     long_rows = BOXES if "kpt_shape" in config else _TASKS.get(str(config.get("task")))
-    read_labels(source, [], set(source.files), long_rows)
+    read_labels(source, export, [], set(source.files), long_rows)
     return source
 
 
@@ -86,7 +85,7 @@ def read_yolo_folder(export: Export) -> Source:
         source.entries.append(Entry(image.name, image, names_files[0], splits=own))
     has_one_place = len({file.parent for file in names_files}) == 1
     also_in = [*[names_files[0].parent] * has_one_place, export.root / "labels"]
-    read_labels(source, also_in, set(source.files), None)
+    read_labels(source, export, also_in, set(source.files), None)
     return source
 
 

@@ -6,12 +6,12 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from mmunkad.datasets.formats.export import Export
 from mmunkad.datasets.formats.image_finder import folded
 from mmunkad.datasets.formats.parsing import MAX_LABEL_BYTES, read_lines, to_number
 from mmunkad.datasets.formats.shapes import OUTLINES, Corners, around_points
 from mmunkad.datasets.formats.source import Box, Entry, Source
 from mmunkad.errors import UserError, only_answer
-from mmunkad.runtime.listing import list_files
 from mmunkad.runtime.manifest import sha256
 
 BOXES, POLYGONS = "boxes", "polygons"  # what a row of more than six values holds; a box may have anything after it
@@ -32,7 +32,9 @@ class _LongRow(NamedTuple):
     suits_box: bool  # the values after the first four look like a score and a track id, or like keypoints
 
 
-def read_labels(source: Source, also_in: Sequence[Path], not_labels: Collection[Path], long_rows: str | None) -> None:
+def read_labels(
+    source: Source, export: Export, also_in: Sequence[Path], not_labels: Collection[Path], long_rows: str | None
+) -> None:
     """Fill each entry from its label file: in the twin of its folder, beside it, or in one of `also_in`.
 
     `long_rows` is `BOXES` or `POLYGONS` if the data set says which it holds.
@@ -44,7 +46,7 @@ def read_labels(source: Source, also_in: Sequence[Path], not_labels: Collection[
         folders = dict.fromkeys([*_twins(folder), folder, *also_in])
         for place in folders.keys() - labels_in.keys():
             labels_in[place] = {}
-            for file in list_files(place, 0).files:
+            for file in export.files_in(place):
                 if file.suffix.lower() == ".txt" and file not in not_labels:
                     labels_in[place].setdefault(folded(file.stem), []).append(file)
         return [labels_in[place] for place in folders]
