@@ -2,10 +2,8 @@
 
 import json
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,34 +54,42 @@ def read_results(
         raise UserError(f"{path}: is not valid JSON ({error}); give a COCO results file") from error
     if not isinstance(entries, list):
         raise UserError(f"{path}: is not a list of detections; give a COCO results file, not an annotation file")
-    score_thr = -math.inf if options.score_thr is None else options.score_thr
-    parsed = _for_each(path, entries, lambda entry: _parse(entry, score_thr))
-    image_keys, class_keys, rows = zip(*parsed, strict=True) if parsed else ((), (), ())
+    parser = _EntryParser(-math.inf if options.score_thr is None else options.score_thr)
+    table = np.array(_for_each(path, enumerate(entries), parser.parse), np.float64).reshape(-1, 8)
+    image_rows, class_rows = table[:, 6:].T.astype(np.int64)
 
-    resolver = ImageResolver(image_set, all_images, set(image_keys), options.set_is_stated)
-    images = np.array(_for_each(path, image_keys, cache(resolver.place)), np.int64)
+    def resolved(keys: dict[Any, int], resolve: Callable[[Any], int], first_rows: np.ndarray) -> np.ndarray:
+        """Each entry's answer, where each distinct key is resolved once."""
+        answers = np.zeros(len(entries), np.int64)
+        answers[list(keys.values())] = _for_each(
+            path, ((row, key) for key, row in keys.items()), lambda _, k: resolve(k)
+        )
+        return answers[first_rows]
+
+    resolver = ImageResolver(image_set, all_images, parser.images, options.set_is_stated)
+    images = resolved(parser.images, resolver.place, image_rows)
     if entries and (images == LEFT_OUT).all():
         raise UserError(f"{path}: no detection is on an image of {image_set.name}; choose the set that it was made on")
-    ids, notes = _numbering(path, image_set, {key.category_id for key in class_keys if not key.unknown}, options)
-    labels = np.array(_for_each(path, class_keys, cache(lambda key: _label(key, image_set, ids, options))), np.int64)
+    classes = {ClassKey(*key): row for key, row in parser.classes.items()}
+    ids, notes = _numbering(path, image_set, {key.category_id for key in classes if not key.unknown}, options)
+    labels = resolved(classes, lambda key: _label(key, image_set, ids, options), class_rows)
 
     if left_out := int((images == LEFT_OUT).sum()):
         notes.append(f"{counted(left_out, 'detection')} on other images of the data left out")
-    if dropped := Counter(class_keys[row].name or class_keys[row].category_id for row in np.flatnonzero(labels < 0)):
-        names = ", ".join(str(name) for name, _ in dropped.most_common())
-        notes.append(f"{counted(dropped.total(), 'detection')} of other classes dropped: {names}")
-    table = np.array(rows, np.float64).reshape(-1, 6)
+    if dropped := int((labels == LEFT_OUT).sum()):
+        names = ", ".join(str(key.name or key.category_id) for key, row in classes.items() if labels[row] == LEFT_OUT)
+        notes.append(f"{counted(dropped, 'detection')} of other classes dropped: {names}")
     detections = Detections(images, table[:, :4], table[:, 4], labels, table[:, 5] > 0)
     return detections[(images != LEFT_OUT) & (labels != LEFT_OUT)], notes
 
 
-def _for_each(path: Path, items: Sequence[Any], read: Callable[[Any], Any]) -> list[Any]:
-    results: list[Any] = []
-    try:
-        for item in items:
-            results.append(read(item))
-    except UserError as error:
-        raise UserError(f"{path}: entry {len(results)}: {error}") from None
+def _for_each(path: Path, numbered: Iterable[tuple[int, Any]], read: Callable[[int, Any], Any]) -> list[Any]:
+    results = []
+    for number, item in numbered:
+        try:
+            results.append(read(number, item))
+        except UserError as error:
+            raise UserError(f"{path}: entry {number}: {error}") from None
     return results
 
 
@@ -94,28 +100,46 @@ def _optional(entry: dict[str, Any], key: str, kinds: tuple[type, ...], wanted: 
     return value
 
 
-def _parse(entry: Any, score_thr: float) -> tuple[ImageKey, ClassKey, tuple[float, ...]]:
-    """The image, the class, and x1, y1, x2, y2, score, kept."""
-    if not isinstance(entry, dict):
-        raise UserError(f'is {json.dumps(entry):.60}; write an object with "bbox", "score", an image and a class')
-    file_name = _optional(entry, "file_name", (str,), "a file name")
-    image_id = None if file_name else _optional(entry, "image_id", (int, str), "a whole number or a name")
-    name = _optional(entry, "category_name", (str,), "a class name")
-    category_id = None if name else _optional(entry, "category_id", (int,), "a whole number")
-    class_key = ClassKey(_optional(entry, "unknown", (bool,), "true or false"), name, category_id)
-    box, score = entry.get("bbox", []), entry.get("score", "missing")
-    if type(score) not in (int, float) or not abs(score) < 1e308:
-        raise UserError(f'"score" on image {file_name or image_id} is {json.dumps(score):.60}; write a number')
-    numbers = type(box) is list and all(type(n) in (int, float) and abs(n) < LARGEST_COORDINATE for n in box)
-    if not (numbers and len(box) == 4 and min(box[2:]) >= 0):
-        raise UserError(
-            f'"bbox" on image {file_name or image_id} is {json.dumps(box):.80}; '
-            "write [x, y, width, height] in pixels, with no NaN and no negative size"
+class _EntryParser:
+    """Notes each distinct way in which the entries name an image or a class, with the first entry that uses it."""
+
+    def __init__(self, score_thr: float) -> None:
+        self.score_thr = score_thr
+        self.images: dict[ImageKey, int] = {}
+        self.classes: dict[tuple, int] = {}  # by the fields of a `ClassKey`
+
+    def parse(self, number: int, entry: Any) -> tuple[float, ...]:
+        """x1, y1, x2, y2, score, kept, and the first entries with the same image and the same class."""
+        if not isinstance(entry, dict):
+            raise UserError(f'is {json.dumps(entry):.60}; write an object with "bbox", "score", an image and a class')
+        file_name = _optional(entry, "file_name", (str,), "a file name")
+        image_id = None if file_name else _optional(entry, "image_id", (int, str), "a whole number or a name")
+        name = _optional(entry, "category_name", (str,), "a class name")
+        category_id = None if name else _optional(entry, "category_id", (int,), "a whole number")
+        unknown = _optional(entry, "unknown", (bool,), "true or false")
+        box, score = entry.get("bbox", []), entry.get("score", "missing")
+        if type(score) not in (int, float) or not abs(score) < 1e308:
+            raise UserError(f'"score" on image {file_name or image_id} is {json.dumps(score):.60}; write a number')
+        numbers = type(box) is list and all(type(n) in (int, float) and abs(n) < LARGEST_COORDINATE for n in box)
+        if not (numbers and len(box) == 4 and min(box[2:]) >= 0):
+            raise UserError(
+                f'"bbox" on image {file_name or image_id} is {json.dumps(box):.80}; '
+                "write [x, y, width, height] in pixels, with no NaN and no negative size"
+            )
+        x, y, width, height = box
+        kept = _optional(entry, "kept", (bool,), "true or false")
+        kept = score >= self.score_thr if kept is None else kept
+        image = self.images.setdefault((file_name, image_id), number)
+        return (
+            x,
+            y,
+            x + width,
+            y + height,
+            score,
+            kept,
+            image,
+            self.classes.setdefault((unknown, name, category_id), number),
         )
-    x, y, width, height = box
-    kept = _optional(entry, "kept", (bool,), "true or false")
-    row = x, y, x + width, y + height, score, score >= score_thr if kept is None else kept
-    return (file_name, image_id), class_key, row
 
 
 def _numbering(
