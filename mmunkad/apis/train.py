@@ -61,8 +61,10 @@ def train(
         run_in_processes(partial(_train_and_test, configs), options)
         from mmengine.dist import barrier
 
+        from mmunkad.checkpoints.run_directory import METRICS
+
         barrier()  # under a launcher, the first process writes the file
-        results = json.loads((folder / "metrics.json").read_bytes())["results"]
+        results = json.loads((folder / METRICS).read_bytes())["results"]
     except OSError as error:
         raise UserError(str(error)) from error
     return Run(folder, {result["set"]: result for result in results})

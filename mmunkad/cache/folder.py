@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from platformdirs import user_cache_path
 
-from mmunkad.runtime.files import UNFINISHED, clear
-from mmunkad.runtime.manifest import Manifest, sha256
+from mmunkad.runtime.files import UNFINISHED, adopt, clear
+from mmunkad.runtime.manifest import Manifest
 
 PARTS = ("features", "mosaics", "models", "images")
 DIGEST_INDEX = "digests.sqlite"
@@ -43,7 +43,7 @@ def usage(part: str, clearing: bool = False) -> Usage:
             if recorded or (was_a_cache and _FIRST_RELEASE.fullmatch(path.relative_to(root).as_posix())):
                 sizes[path] = path.lstat().st_size
                 if clearing and not recorded:
-                    manifest.add(path.name, sha256(path))
+                    adopt(path)
             elif path != manifest.path:
                 others.append(path)
         if clearing:

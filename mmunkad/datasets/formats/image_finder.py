@@ -30,6 +30,12 @@ def folded(name: str) -> str:
     return plain_name(name).casefold()  # Windows and macOS ignore case
 
 
+def only_file(files: list[Path], question: str, fix: str) -> Path | None:
+    """Like `only_answer`, but files with the same content count as one."""
+    distinct = {sha256(file): file for file in reversed(files)}.values() if len(files) > 1 else files
+    return only_answer(sorted(distinct), question, fix)
+
+
 def _shared_start(a: Folder, b: Folder) -> int:
     return next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
@@ -94,8 +100,7 @@ class ImageFinder:
 
     @staticmethod
     def _only(images: list[Path], what: str) -> Path | None:
-        distinct = {sha256(image): image for image in reversed(images)}.values() if len(images) > 1 else images
-        return only_answer(sorted(distinct), what, "move one of them away, or name the right one with its folder")
+        return only_file(images, what, "move one of them away, or name the right one with its folder")
 
     def _best(self, places: Mapping[Folder, list[Path]], fit: Callable[[Folder], Fit]) -> list[Path]:
         if not places:

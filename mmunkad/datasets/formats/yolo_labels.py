@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mmunkad.datasets.formats.export import Export
-from mmunkad.datasets.formats.image_finder import folded
+from mmunkad.datasets.formats.image_finder import folded, only_file
 from mmunkad.datasets.formats.parsing import MAX_LABEL_BYTES, read_lines, to_number
 from mmunkad.datasets.formats.shapes import OUTLINES, Corners, around_points
 from mmunkad.datasets.formats.source import Box, Entry, Source
 from mmunkad.errors import UserError, only_answer
-from mmunkad.runtime.manifest import sha256
 
 BOXES, POLYGONS = "boxes", "polygons"  # what a row of more than six values holds; a box may have anything after it
 
@@ -60,8 +59,7 @@ def read_labels(
             files = [file for file in files if file.stem in (stem, entry.path.name)] or files
         source.files.update(files)
         with source.noting_errors():
-            distinct = {sha256(file): file for file in reversed(files)}.values() if len(files) > 1 else files
-            if not (file := only_answer(sorted(distinct), f"{entry.path}: its labels", "move one of them away")):
+            if not (file := only_file(files, f"{entry.path}: its labels", "move one of them away")):
                 source.warn("images with no label file were kept, with no boxes", str(entry.path))
                 continue
             only_answer(
