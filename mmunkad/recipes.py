@@ -12,7 +12,8 @@ CONFIGS = PACKAGE / ".mim/configs" if (PACKAGE / ".mim/configs").is_dir() else P
 
 
 def recipes() -> list[str]:
-    return sorted(path.stem.removeprefix("stage1_") for path in CONFIGS.rglob("stage1_*.py"))
+    firsts = (path for path in CONFIGS.rglob("stage1_*.py") if path.parent.name != "format_1")
+    return sorted(path.stem.removeprefix("stage1_") for path in firsts)
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -41,6 +41,8 @@ SMALL_IMAGES = {
 
 def small(config):
     """Config overrides that make a recipe quick."""
+    if "plus" in config and "format_1" not in config:
+        return {"model.backbone.size": 112, "sizing.tiles": 1, "augmented.count": 8, "model.train_cfg.rcnn.refined": 4}
     return {"model.backbone.size": 112} if "dinov2" in config or "plus" in config else SMALL_RESNET | SMALL_IMAGES
 
 

@@ -1,4 +1,4 @@
-"""Train and score `unkad_plus` with each addition switched off in turn, and print the table.
+"""Train and score the zoo's recipe, `configs/format_1`, with each addition switched off in turn, and print the table.
 
 It trains on every second image of VOC07 trainval. It scores on the first 1,000 images of VOC07 test and on the even
 halves of WR1 and the COCO set, so that the odd halves have no part in any choice.
@@ -61,8 +61,8 @@ def figures(args: argparse.Namespace, task: Task, folder: Path, first: int, swit
         own: dict = {"work_dir": str(folder), "cfg_options": [*args.cfg_options, "log_level=WARNING", *switch]}
         options = RunOptions(**run_options(args) | own)
         for stage in range(first, 5):
-            build_runner(f"stage{stage}_unkad_plus", options, task).train()
-        build_runner("stage4_unkad_plus", options, task, custom_hooks=[]).test()
+            build_runner(f"stage{stage}_unkad_plus_format_1", options, task).train()
+        build_runner("stage4_unkad_plus_format_1", options, task, custom_hooks=[]).test()
     results = {result["set"]: result for result in json.loads((folder / "metrics.json").read_text())["results"]}
     return [results[key][name] for key, name in COLUMNS]
 

@@ -29,6 +29,7 @@ class RunOptions:
     cfg_options: Mapping[str, Any] | Sequence[str] = field(default_factory=dict)
     launcher: str = "none"
     hide: str | Sequence[str] | None = None
+    start_from: str | Path | None = None  # --from
 
     def overrides(self) -> dict[str, Any]:
         """All the options as settings of a config."""
@@ -38,6 +39,7 @@ class RunOptions:
             ("--voc-coco", "data.voc_coco", self.voc_coco and str(self.voc_coco)),
             ("--known", "data.known", _names(self.known, "--known")),
             ("--hide", "data.hide", _names(self.hide, "--hide")),
+            ("--from", "warm_start", self.start_from and str(self.start_from)),
             ("--work-dir", "work_dir", self.work_dir and str(self.work_dir)),
             ("--device", "device", self.device),
             ("--launcher", "launcher", self.launcher),
@@ -93,12 +95,21 @@ def load_config(config: str | Path, options: RunOptions, **settings: Any) -> Any
     return cfg
 
 
-def build_runner(config: str | Path, options: RunOptions, task: Task | None = None, **settings: Any) -> Any:
-    """`task` is the data, if an earlier stage has read it."""
+def build_runner(
+    config: str | Path, options: RunOptions, task: Task | None = None, usual_recipe: bool = False, **settings: Any
+) -> Any:
+    """`task` is the data, if an earlier stage has read it. `usual_recipe` is today's even in an older run's folder."""
     cfg = load_config(config, options, **settings)
     from mmdet.registry import RUNNERS
 
-    return RUNNERS.get(cfg.runner_type).from_cfg(cfg, task)
+    from mmunkad.apis.older_recipe import TODAYS_SETTINGS, older_config
+
+    asks_for_todays = any(key.partition(".")[0] in TODAYS_SETTINGS for key in options.overrides())
+    older = None if usual_recipe or asks_for_todays else older_config(cfg, task)
+    runner = RUNNERS.get(cfg.runner_type).from_cfg(load_config(older, options, **settings) if older else cfg, task)
+    if older and not (task or cfg.load_from):
+        runner.logger.warning("This run keeps release 0.1.0's settings. For today's recipe, give another --work-dir.")
+    return runner
 
 
 def train_stage(options: RunOptions, config: str | Path, **settings: Any) -> None:

@@ -1,12 +1,15 @@
 """`mmunkad.train`: every stage of a recipe, and then a test."""
 
 import json
+import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mmunkad.apis.custom import import_custom
 from mmunkad.apis.processes import run_in_processes
 from mmunkad.apis.stages import RunOptions, build_runner, load_config, score_and_report
 from mmunkad.errors import UserError
@@ -45,6 +48,8 @@ def train(
     voc_coco: str | Path | None = None,
     known: str | Sequence[str] | None = None,
     hide: str | Sequence[str] | None = None,
+    start_from: str | Path | None = None,
+    budget: float | None = None,
     gpus: int = 1,
     device: str | None = None,
     cfg_options: Mapping[str, Any] | Sequence[str] = (),
@@ -52,13 +57,16 @@ def train(
 ) -> Run:
     """Train and score a model. The arguments are the options of `mmunkad train`; no data means the built-in set.
 
-    Finished stages are skipped, and a stopped one is resumed. A problem that the user can fix raises `UserError`.
+    `start_from` is `--from`. Finished stages are skipped, and a stopped one is resumed. A problem that the user can
+    fix raises `UserError`.
     """
-    options = RunOptions(data, voc_coco, True, known, work_dir, gpus, device, cfg_options, launcher, hide)
-    configs = stage_configs(recipe)
+    options = RunOptions(data, voc_coco, True, known, work_dir, gpus, device, cfg_options, launcher, hide, start_from)
+    configs, started = stage_configs(recipe), time.time()
+    if budget is not None and not 0 < budget < math.inf:
+        raise UserError(f"--budget is {budget}; give a number of minutes above 0")
     try:
         folder = _check_recipe(configs, options)
-        run_in_processes(partial(_train_and_test, configs), options)
+        run_in_processes(partial(_train_and_test, configs, budget, started), options)
         from mmengine.dist import barrier
 
         from mmunkad.checkpoints.run_directory import METRICS
@@ -83,10 +91,15 @@ def _check_recipe(configs: Sequence[Path], options: RunOptions) -> Path:
     return Path(last.work_dir).absolute()
 
 
-def _train_and_test(configs: Sequence[Path], options: RunOptions) -> None:
-    task = None
-    for config in configs:
-        runner = build_runner(config, options, task)
+def _train_and_test(configs: Sequence[Path], minutes: float | None, started: float, options: RunOptions) -> None:
+    import_custom(())
+    from mmunkad.apis.budget import Budget
+
+    budget = Budget(minutes, started, configs, options) if minutes else None
+    task = budget.task if budget else None
+    for index, config in enumerate(configs):
+        settings = budget.settings(index) if budget else {}
+        runner = build_runner(config, options, task, bool(budget), **settings)
         task = runner.stage.task
         runner.train()
-    score_and_report(build_runner(configs[-1], options, task))
+    score_and_report(build_runner(configs[-1], options, task, bool(budget), **settings))

@@ -48,6 +48,12 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--data", metavar="PATH", help="your own data: an export's folder, or its annotation file")
     parser.add_argument("--demo", action="store_true", help="where nothing names the data, use the small built-in set")
     add_class_options(parser, "train on these classes, and score the rest as unknown")
+    parser.add_argument(
+        "--from",
+        dest="start_from",
+        metavar="MODEL",
+        help="the model to start from, or none (default: the zoo's, for unkad_plus on your own data)",
+    )
     parser.add_argument("--work-dir", metavar="DIR", help="the run directory (default: work_dirs/RECIPE)")
     parser.add_argument(
         "--gpus", type=int, default=1, metavar="N", help="processes, one a GPU; with no GPU, on the CPU"
@@ -62,4 +68,4 @@ def run_options(args: argparse.Namespace) -> dict[str, Any]:
     """Those options as `mmunkad.train` takes them."""
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))  # older launchers pass it only as an option
     names = ("data", "voc_coco", "known", "hide", "work_dir", "gpus", "device", "cfg_options", "launcher")
-    return {name: getattr(args, name) for name in names}
+    return {name: getattr(args, name) for name in (*names, "start_from")}

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from mmunkad.cache.augmented import AugmentedImage, without_augmented
 from mmunkad.datasets.formats.coco_writer import coco_text
 from mmunkad.errors import UserError
 from mmunkad.runtime.files import write_text
@@ -55,7 +56,10 @@ class StoredBoxes:
     """Gives a data set the pseudo-labels and, for the box head, the proposals in `folder`."""
 
     def __init__(self, folder: Path, images: ImageSet, with_proposals: bool) -> None:
-        self.pseudo_labels = read_pseudo_labels(folder / PSEUDO_LABELS, images)
+        own = read_pseudo_labels(folder / PSEUDO_LABELS, without_augmented(images))
+        self.pseudo_labels = own + [
+            record.carried(own) for record in images.images if isinstance(record, AugmentedImage)
+        ]
         self.proposals = StoredProposals(folder / PROPOSALS, len(images.images)) if with_proposals else None
 
 

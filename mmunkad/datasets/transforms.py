@@ -1,5 +1,6 @@
 """The ends of the data pipeline: reading an image or its cached features, and packing the result."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import mmcv
 import numpy as np
 import torch
 from mmcv.transforms import BaseTransform, Compose
-from mmdet.datasets.transforms import PackDetInputs
+from mmdet.datasets.transforms import PackDetInputs, Resize
 from mmdet.registry import TRANSFORMS
 from mmengine.structures import InstanceData
 
@@ -40,6 +41,35 @@ def with_our_reader(pipeline: Sequence[Any]) -> list[Any]:
 
 
 @TRANSFORMS.register_module()
+class ResizeToPatches(Resize):
+    """Keep the image's shape, and give it an area of about `patches` whole patches (by default, 32 x 32).
+
+    Args:
+        detail: also keep the image at up to this many times that size a side, for a model that looks at pixels.
+    """
+
+    def __init__(self, patches: int | None = None, patch_size: int = 14, detail: float = 1) -> None:
+        super().__init__(scale=(patch_size, patch_size), backend="pillow")
+        self.patches, self.patch_size, self.detail = patches or 32 * 32, patch_size, detail
+
+    def size_for(self, width: int, height: int) -> tuple[int, int]:
+        across = min(max(round(math.sqrt(self.patches * width / height)), 1), self.patches)
+        down = min(max(round(math.sqrt(self.patches * height / width)), 1), self.patches)
+        return across * self.patch_size, down * self.patch_size
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        image = results["img"]
+        self.scale = self.size_for(*image.shape[1::-1])
+        results = super().transform(results)
+        if self.detail > 1:
+            shrink = self.detail * self.scale[0] / image.shape[1]
+            size = [max(round(side * shrink), 1) for side in image.shape[1::-1]]
+            detail = mmcv.imresize(image, size, interpolation="area") if shrink < 1 else image
+            results["detail"] = detail, results["img"]
+        return results
+
+
+@TRANSFORMS.register_module()
 class LoadFeatures(BaseTransform):
     """Stands in for reading an image and for the `steps` after that: the preprocessor reads its cached features.
 
@@ -69,7 +99,7 @@ def moved_boxes(boxes: np.ndarray, homography: np.ndarray, shape: tuple[int, int
 
 @TRANSFORMS.register_module()
 class PackOpenSetInputs(PackDetInputs):
-    """`PackDetInputs`, plus the cached features' file, and stored proposals moved as the image was.
+    """`PackDetInputs`, plus the image's detail or its cached features, and stored proposals moved as the image was.
 
     MMDetection's geometric transforms record themselves in `homography_matrix`, so proposals follow any of them.
     """
@@ -78,6 +108,9 @@ class PackOpenSetInputs(PackDetInputs):
         packed = super().transform(results)
         if "homography_matrix" in results:
             packed["data_samples"].set_metainfo({"homography_matrix": results["homography_matrix"]})
+        detail, resized = results.get("detail", (None, None))
+        if resized is not None and resized is results.get("img"):  # no later step has changed the image
+            packed["data_samples"].detail = torch.from_numpy(detail).permute(2, 0, 1)
         if "features_path" in results:
             packed["features"] = results["features_path"]
             packed["data_samples"].set_metainfo({"pad_shape": results["pad_shape"]})

@@ -11,6 +11,7 @@ from mmengine.logging import print_log
 from mmunkad.datasets.task import load_task
 from mmunkad.engine.schedule import fused
 from mmunkad.engine.settings import check_settings, is_setting
+from mmunkad.engine.sizing import LOADERS, set_sizes
 from mmunkad.errors import UserError
 from mmunkad.migrations import is_format_1, upgrade_config
 from mmunkad.models.precision import choose_device, has_bf16
@@ -40,6 +41,8 @@ def configure(given: Config | dict, task: Task | None = None) -> tuple[Config, T
         cfg.data.update(known=list(task.train.known), hide=None)
     _set_classes(cfg, task)
     _set_input_size(cfg)
+    if "sizing" in cfg:
+        set_sizes(cfg, task.train)
     _raise_caps(cfg, max(len(image.labels) for image in task.train.images))
     _use_own_mixed_precision(cfg)
     if "pretrained" in cfg.model.backbone and (cfg.stage.starts_from or cfg.stage.stock_checkpoint or cfg.load_from):
@@ -60,7 +63,7 @@ def _set_classes(cfg: Config, task: Task) -> None:
 def _set_input_size(cfg: Config) -> None:
     if (side := cfg.model.backbone.get("size")) is None:
         return
-    for name in ("train_dataloader", "val_dataloader", "test_dataloader"):
+    for name in LOADERS:
         for step in (cfg.get(name) and cfg[name].dataset.get("pipeline")) or ():
             key = {"Resize": "scale", "Pad": "size"}.get(step.type)
             if isinstance(step.get(key), list | tuple) and tuple(step[key]) == SHIPPED_SIZE:
@@ -71,6 +74,8 @@ def _raise_caps(cfg: Config, most_objects: int) -> None:
     """Where an image holds more objects than the usual cap, make room for them in every list."""
     rpn, rcnn = cfg.model.test_cfg.rpn, cfg.model.test_cfg.rcnn
     rooms = [(rcnn, "max_per_img", 2), (rcnn, "max_unknown_per_img", 2), (rpn, "max_per_img", 5), (rpn, "nms_pre", 40)]
+    if "refined" in rcnn:
+        rcnn.refined = max(rcnn.refined, 2 * most_objects)
     for settings, key, per_object in rooms if most_objects > USUAL_CAP else ():
         if settings[key] >= USUAL_CAP:
             settings[key] = max(settings[key], per_object * most_objects)

@@ -23,6 +23,8 @@ _RUNNER_OPTIONS = ("compile", "sync_bn", "efficient_conv_bn_eval", "model_wrappe
 class StageKeys:
     def __init__(self, stage: Stage, closing_hooks: Sequence[Any]) -> None:
         self._usual, self._unusual = _usual_digest(stage), _unusual_settings(stage.cfg.to_dict())
+        if stage.warm_start:
+            self._unusual["warm_start"] = stage.warm_start.key
         self._closing = [setting for hook in closing_hooks for setting in hook.settings(stage)]
         self.training = digest(self._usual, self._unusual) if self._unusual else self._usual
         self.whole = digest(self.training, self._closing)

@@ -13,17 +13,20 @@ from mmengine.registry import DefaultScope
 from torch.utils.data import DataLoader
 
 from mmunkad.cache.digests import digest, image_digests
-from mmunkad.cache.features import reading_ahead, write_features
+from mmunkad.cache.features import is_whole, pixels_path, reading_ahead, write_features, write_pixels
 from mmunkad.cache.folder import cache_root
 from mmunkad.datasets.dataset import OpenSetDataset
 from mmunkad.engine.sharing import own_share, progress_bar
+from mmunkad.engine.sizing import resize_step
 from mmunkad.errors import UserError
 from mmunkad.models.detector import Batch, OpenSetFasterRCNN
 from mmunkad.models.frozen.trunk import FrozenViT
-from mmunkad.structures.records import ImageSet, each_image_once
+from mmunkad.models.inputs import DetailedInputs
+from mmunkad.structures.records import ImageRecord, ImageSet, each_image_once
 
 CACHE_FORMAT = 1
-CACHEABLE_STEPS = ("Resize", "Pad", "FixScaleResize", "FixShapeResize")  # these treat an image the same every time
+# These treat an image the same every time.
+CACHEABLE_STEPS = ("ResizeToPatches", "Resize", "Pad", "FixScaleResize", "FixShapeResize")
 SPARE_BYTES = 500_000_000  # for checkpoints, once the cache is full
 GPU_WORKERS = 4
 
@@ -85,9 +88,9 @@ class ImageLoader:
         folder = cache_root() / "features" / digest(CACHE_FORMAT, trunk.digest, preparation)
         folder.mkdir(parents=True, exist_ok=True)
         paths = [folder / f"{name}.npy" for name in image_digests(record.path for record in images.images)]
-        size = 2 * trunk.out_channels * trunk.vit.patch_embed.num_patches
-        missing = _missing(paths, size)
-        needed, free = len(missing) * size + SPARE_BYTES, shutil.disk_usage(folder).free
+        missing = _missing(paths, model.roi_head.looks_at_pixels)
+        needed = sum(self._bytes(images.images[index]) for index in missing) + SPARE_BYTES
+        free = shutil.disk_usage(folder).free
         if missing and needed > free:
             raise UserError(
                 f"{cache_root()}: the features of {len(missing)} images need {needed / 1e9:.1f} GB, and "
@@ -98,14 +101,25 @@ class ImageLoader:
             for index, batch in self.batches(
                 self.dataset(images, as_pixels=True), f"features ({images.name})", missing
             ):
+                if isinstance(batch.inputs, DetailedInputs):
+                    write_pixels(paths[index], batch.inputs.details[0].pixels)
                 write_features(paths[index], model.extract_feat(batch.inputs)[0][0].permute(1, 2, 0))
         barrier()
         return paths
 
+    def _bytes(self, record: ImageRecord) -> int:
+        """About how much of the cache one image takes."""
+        trunk, resize = self.model.backbone, resize_step(self.test_pipeline) or {}
+        patches = resize.get("patches", trunk.vit.patch_embed.num_patches)
+        pixels = min(patches * (trunk.patch_size * resize.get("detail", 1)) ** 2, record.width * record.height)
+        return round(2 * trunk.out_channels * patches + 3 * pixels * self.model.roi_head.looks_at_pixels)
 
-def _missing(paths: list[Path], size: int) -> list[int]:
+
+def _missing(paths: list[Path], with_pixels: bool) -> list[int]:
     """One process lists them for all, since another run may be filling the same cache meanwhile."""
     looked_at = enumerate(paths if is_main_process() else ())
-    shared = [[index for index, path in looked_at if not path.exists() or path.stat().st_size < size]]
+    shared = [
+        [index for index, path in looked_at if not is_whole(path) or (with_pixels and not is_whole(pixels_path(path)))]
+    ]
     broadcast_object_list(shared)
     return shared[0]

@@ -81,6 +81,8 @@ class StageRunner(DeviceRunner, QuietRunner):
         stage, model, images, started = self.stage, self.detector, self.stage.train_images, time.monotonic()
         parts = ", ".join(model.trains)
         self.logger.info(f"Stage {stage.number}: {parts}, {stage.steps} steps, {len(images.images)} images")
+        if stage.warm_start:
+            self.logger.info(f"Starting warm, from {stage.warm_start.path}")
         load_starting_weights(stage, model)
         facts = {"images": len(images.images), "steps": stage.steps, "precision": str(model.compute_dtype)}
         if stage.steps == 0:

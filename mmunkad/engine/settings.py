@@ -21,6 +21,7 @@ PATH, NAMES = (str, Path, NOTHING), (str, list, tuple, NOTHING)
 
 _TOP = (
     *("recipe", "stage", "data", "mosaics", "feature_cache", "device", "runner_type", "custom_imports"),
+    *("sizing", "augmented", "warm_start"),
     *("model", "work_dir", "load_from", "resume", "launcher", "randomness", "experiment_name", "default_scope"),
     *(f"{kind}_{part}" for kind in ("train", "val", "test") for part in ("cfg", "dataloader")),
     *("val_evaluator", "test_evaluator", "optim_wrapper", "param_scheduler", "auto_scale_lr"),
@@ -40,21 +41,24 @@ _SECTIONS: dict[str, Collection[str]] = {  # a dict gives the types that each va
     },
     "stage.labelling": {
         **dict.fromkeys(("deviations", "foreground_iou", "max_iou", "nms_iou"), NUMBER),
-        **{"pseudo_labels": bool, "by_detector": (*NUMBER, NOTHING)},
+        **{"pseudo_labels": bool},
+        **dict.fromkeys(("by_detector", "break_even", "stranger_than"), (*NUMBER, NOTHING)),
     },
     "data": {"voc_coco": PATH, "path": PATH, "known": NAMES, "hide": NAMES, "seed": int},
-    "mosaics": {"share": NUMBER, "most": int, "grids": (list, tuple), "size": int, "seed": int},
+    "sizing": {"tiles": (*NUMBER, NOTHING), **dict.fromkeys(("most_tiles", "object_patches", "mosaic_share"), NUMBER)},
+    "augmented": {"count": (int, NOTHING), "total_tiles": NUMBER, "most_per_image": NUMBER, "flip": bool},
+    "mosaics": {"share": (*NUMBER, NOTHING), "most": int, "grids": (list, tuple), "size": int, "seed": int},
     "randomness": {"seed": (int, NOTHING), "diff_rank_seed": bool, "deterministic": bool},
     "auto_scale_lr": {"enable": bool, "base_batch_size": int},
     "env_cfg": ("cudnn_benchmark", "mp_cfg", "dist_cfg", "resource_limit"),
     "env_cfg.mp_cfg": ("mp_start_method", "opencv_num_threads"),
     "model.train_cfg": ("rpn", "rcnn"),
     "model.train_cfg.rpn": ("assigner", "sampler", "allowed_border", "pos_weight", "debug"),
-    "model.train_cfg.rcnn": ("assigner", "sampler", "pos_weight", "debug"),
+    "model.train_cfg.rcnn": ("assigner", "sampler", "pos_weight", "debug", "refined"),
     "model.test_cfg": ("rpn", "rcnn"),
     "model.test_cfg.rcnn": {
         **{"rule": (str, NOTHING), "score_thr": NUMBER, "nms": dict, "unknown_nms_iou": NUMBER},
-        **{"max_per_img": int, "max_unknown_per_img": int},
+        **{"max_per_img": int, "max_unknown_per_img": int, "refined": int},
     },
     **{f"model.test_cfg.{head}.nms": ("type", "iou_threshold") for head in ("rpn", "rcnn")},
     "optim_wrapper.clip_grad": ("type", "max_norm", "norm_type", "clip_value", "error_if_nonfinite", "foreach"),
@@ -102,8 +106,9 @@ def check_settings(cfg: Mapping[str, Any], text: str | None) -> None:
         or min(stage["epochs"], stage["min_iters"], stage["max_iters"] or 0) < 0
     ):
         raise UserError("the batch size must be at least 1, and a stage's epochs and steps at least 0")
+    _check_sizing(cfg)
     trainable = [part for part in ("backbone", "neck", "rpn_head", "roi_head") if model.get(part)]
-    trainable = trainable[1:] if model["backbone"]["type"] == "FrozenViT" else trainable
+    trainable = trainable[1:] if model["backbone"]["type"] in ("FrozenViT", "TiledViT") else trainable
     if not set(model["trains"]) <= set(trainable):
         raise UserError(f"model.trains is {model['trains']}; give a list of some of {', '.join(trainable)}")
     if "roi_head" in model["trains"] and not (stage["learns_from"] or stage["stock_checkpoint"]):
@@ -115,6 +120,21 @@ def check_settings(cfg: Mapping[str, Any], text: str | None) -> None:
     for key in ("train_cfg.val_interval", "train_cfg.val_begin", "val_dataloader", "val_evaluator"):
         if cfg.get("val_cfg") is None and (cfg.get(key) or key.removeprefix("train_cfg.") in cfg["train_cfg"]):
             raise UserError(f"{key} has no effect without val_cfg; add val_cfg.type=ValLoop")
+
+
+def _check_sizing(cfg: Mapping[str, Any]) -> None:
+    sections = {name: cfg.get(name, {}) for name in ("sizing", "augmented")}
+    if not any(sections.values()) and cfg["mosaics"]["share"] is not None:
+        return
+    for name, section in sections.items():
+        if missing := set(_SECTIONS[name]).difference(section):
+            raise UserError(f"{name}.{min(missing)} is not set; sizes follow the data only in a recipe like unkad_plus")
+        for key, value in section.items():
+            positive = key in ("tiles", "most_tiles")
+            if value is not None and (value <= 0 if positive else value < 0):
+                raise UserError(f"{name}.{key} is {value}; it must be {'above' if positive else 'at least'} 0")
+    if not 0 <= (cfg["stage"]["labelling"].get("stranger_than") or 0) <= 1:
+        raise UserError("stage.labelling.stranger_than is a share; give a number from 0 to 1")
 
 
 def _is_read(variable: str, text: str) -> bool:

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,14 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.dist import get_world_size
 
+from mmunkad.cache.augmented import augmented_images
 from mmunkad.cache.digests import digest, image_set_digest
 from mmunkad.cache.mosaics import with_mosaics
 from mmunkad.checkpoints.model_file import ModelRecord, read_record
 from mmunkad.checkpoints.run_directory import RunDirectory
 from mmunkad.engine.schedule import step_count
+from mmunkad.engine.sizing import most_pixels
+from mmunkad.engine.warm_start import WarmStart, classes_seen, find_warm_start
 from mmunkad.errors import UserError
 from mmunkad.structures.records import ImageSet, Task
 
@@ -30,7 +34,22 @@ class Stage:
 
     @cached_property
     def train_images(self) -> ImageSet:
-        return with_mosaics(self.task.train, **self.cfg.mosaics)
+        """The data's own, then the mosaics and the augmented images that are made from them."""
+        images = with_mosaics(self.task.train, **self.cfg.mosaics)
+        if not (augmented := self.cfg.get("augmented")):
+            return images
+        made = augmented_images(self.task.train, augmented.count, most_pixels(self.cfg), augmented.flip)
+        return replace(images, images=(*images.images, *made))
+
+    @cached_property
+    def warm_start(self) -> WarmStart | None:
+        """Where the parts come from that no earlier stage has trained."""
+        return None if self.inherited_heads == HEADS else find_warm_start(self.cfg, self.task)
+
+    @property
+    def classes_seen(self) -> list[str]:
+        earlier = (record for record in (self.parent, self.warm_start and self.warm_start.record) if record)
+        return sorted(set(self.task.train.known).union(*map(classes_seen, earlier)))
 
     @property
     def images_per_step(self) -> int:
@@ -100,7 +119,8 @@ class Stage:
 
 def data_key(task: Task, config: Mapping[str, Any]) -> str:
     """Identifies what a model with this config learns from."""
-    return digest(image_set_digest(task.train), config.get("mosaics"))
+    sized = [config["sizing"]["tiles"], config["augmented"]] if "sizing" in config else []
+    return digest(image_set_digest(task.train), config.get("mosaics"), *sized)
 
 
 def _trunk_of(config: dict[str, Any]) -> str:

@@ -17,7 +17,10 @@ CALIBRATED = ("roi_head.rules.", "roi_head.memory.")  # what a closing hook sets
 
 
 def load_starting_weights(stage: Stage, model: OpenSetFasterRCNN) -> None:
-    """From a stock checkpoint, from the stage in `stage.starts_from`, or else from the pretrained trunk alone."""
+    """From a stock checkpoint, from the stage in `stage.starts_from`, or else from the pretrained trunk alone.
+
+    What no earlier stage has trained then comes from the warm start, if there is one.
+    """
     if stage.stock:
         load_stock(model, stage.stock, stage.task.train.known)
     elif stage.parent:
@@ -30,6 +33,9 @@ def load_starting_weights(stage: Stage, model: OpenSetFasterRCNN) -> None:
             raise stage.refusal(stage.parent.stage, str(error)) from None
     else:
         model.init_weights()
+    if stage.warm_start:
+        parts = HEADS - stage.inherited_heads if stage.parent else {"backbone", "neck", *HEADS}
+        stage.warm_start.load_into(model, parts, stage.task.train.known)
     model.is_init = True
 
 
@@ -51,7 +57,7 @@ def save_stage(stage: Stage, keys: StageKeys, model: OpenSetFasterRCNN, facts: d
         stale_heads=sorted(stage.stale_heads),
         final=stage.cfg.stage.final,
         config=json.dumps(config, default=str),
-        facts=facts,
+        facts=facts | {"classes_seen": stage.classes_seen},
     )
     save_model(stage.partial / FINAL, model.state_dict(), record)
     imports = {"custom_imports": config["custom_imports"]}

@@ -64,3 +64,16 @@ def known_ap(matching: Matching, weights: np.ndarray, eleven_points: bool = Fals
 def class_mean(figures: np.ndarray) -> np.ndarray:
     """The mean over the first axis, of the classes for which the figure is defined."""
     return ratio(np.nansum(figures, axis=0), (~np.isnan(figures)).sum(axis=0))
+
+
+def best_f1_threshold(scores: np.ndarray, correct: np.ndarray, objects: int, slack: float = 0.01) -> float | None:
+    """The middle of the thresholds whose F1 is within `slack` of the best; None if no detection is `correct`.
+
+    On few images the very best is partly luck, and often lies right at the edge of the good range.
+    """
+    if not correct.any():
+        return None
+    order = np.argsort(-scores, kind="stable")
+    f1 = 2 * correct[order].cumsum() / (np.arange(1, len(order) + 1) + objects)
+    good, falling = np.flatnonzero(f1 >= f1.max() - slack), np.append(scores[order], 0)
+    return float(falling[good[0]] + falling[good[-1] + 1]) / 2

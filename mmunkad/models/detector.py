@@ -1,5 +1,6 @@
 """Faster R-CNN for four-step training and open-set prediction."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -11,15 +12,13 @@ from mmdet.structures import SampleList
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from mmunkad.cache.features import CachedFeatures
 from mmunkad.migrations import upgrade_heads
 from mmunkad.models.fast_switch import set_fast_paths
+from mmunkad.models.inputs import DetailedInputs, DetailedMaps, Inputs, one_image, trunk_inputs
 from mmunkad.models.outputs import NetworkOutputs, RoIOutputs
 from mmunkad.models.precision import autocast, compute_dtype
 from mmunkad.models.rules import RejectionRule
 from mmunkad.structures.view import View
-
-Inputs = Tensor | CachedFeatures  # normalised images (B, 3, H, W), or what a frozen trunk made of them
 
 
 class Batch(NamedTuple):
@@ -40,11 +39,22 @@ class OpenSetFasterRCNN(TwoStageDetector):
         trains: the parts that learn, of `backbone`, `neck`, `rpn_head` and `roi_head`. The others stay bit-equal.
         precision: `auto` for bf16 where the processor has it, or `fp32`.
         fast: False turns off every fast path, bf16 included.
+        least_box_size: the RPN and the box head learn a smaller side as this long, in the pixels of the input. They
+            cannot see less, so this is for a RoI head that then finds the exact box on the image's pixels.
     """
 
-    def __init__(self, trains: Sequence[str] = (), precision: str = "auto", fast: bool = True, **detector: Any) -> None:
+    def __init__(
+        self,
+        trains: Sequence[str] = (),
+        precision: str = "auto",
+        fast: bool = True,
+        least_box_size: float = 0,
+        **detector: Any,
+    ) -> None:
         super().__init__(**upgrade_heads(detector))
         self.trains, self.precision = tuple(trains), precision
+        self.least_box_size = least_box_size if self.roi_head.looks_at_pixels else 0
+        self.data_preprocessor.keeps_details = self.roi_head.looks_at_pixels
         for part in self._frozen_parts():
             part.requires_grad_(False)
         self.set_fast(fast)
@@ -66,7 +76,8 @@ class OpenSetFasterRCNN(TwoStageDetector):
 
     def extract_feat(self, batch_inputs: Inputs) -> Sequence[Tensor]:
         with self.autocast():
-            return super().extract_feat(batch_inputs.to(self.compute_dtype))
+            maps = super().extract_feat(trunk_inputs(batch_inputs).to(self.compute_dtype))
+        return DetailedMaps.of(maps, batch_inputs.details) if isinstance(batch_inputs, DetailedInputs) else maps
 
     # Training
 
@@ -84,9 +95,21 @@ class OpenSetFasterRCNN(TwoStageDetector):
             part.eval()
         return self
 
+    def as_learnt(self, boxes: Tensor) -> Tensor:
+        """Boxes (n, 4) of the input, with each side grown to `least_box_size`."""
+        margin = (self.least_box_size - (boxes[:, 2:] - boxes[:, :2])).clamp(min=0) / 2
+        return boxes + torch.cat([-margin, margin], 1)
+
+    def as_proposed(self, boxes: Tensor, view: View) -> Tensor:
+        """`as_learnt`, for boxes in an image's own pixels."""
+        return view.to_image(self.as_learnt(view.to_input(boxes))) if self.least_box_size else boxes
+
     def loss(self, batch_inputs: Inputs, batch_data_samples: SampleList) -> dict[str, Any]:
         """The box head learns from the samples' stored `proposals`, never from the live RPN."""
         x, losses = self.extract_feat(batch_inputs), dict[str, Any]()
+        for objects in (sample.gt_instances for sample in batch_data_samples if self.least_box_size):
+            objects.exact_bboxes = objects.get("exact_bboxes", objects.bboxes)
+            objects.bboxes = self.as_learnt(objects.bboxes)
         with self.autocast():
             if "rpn_head" in self.trains:
                 losses |= self.rpn_head.loss(x, batch_data_samples)
@@ -103,6 +126,11 @@ class OpenSetFasterRCNN(TwoStageDetector):
         return Batch(data["inputs"], [View.of(sample.metainfo) for sample in data["data_samples"]])
 
     def network(self, inputs: Inputs, sizes: Tensor) -> NetworkOutputs:
+        extents = [detail.extent for detail in inputs.details] if isinstance(inputs, DetailedInputs) else []
+        if len(set(extents)) > 1:  # one at a time, so that no result depends on the batch's padding
+            return NetworkOutputs.joined(
+                [self.network(one_image(inputs, index, own), sizes[index, None]) for index, own in enumerate(extents)]
+            )
         return self.heads(self.extract_feat(inputs), sizes)
 
     def heads(self, x: Sequence[Tensor], sizes: Tensor) -> NetworkOutputs:
@@ -118,6 +146,13 @@ class OpenSetFasterRCNN(TwoStageDetector):
         num_known, tau_obj = self.roi_head.bbox_head.num_known, float(self.rpn_head.tau_obj)
         return [RoIOutputs.of(outputs, index, view, num_known, tau_obj) for index, view in enumerate(views)]
 
+    def proposals(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The first image's proposals, in its own pixels, and their objectness. Both are on the CPU."""
+        with self.autocast():
+            boxes, logits = self.rpn_head.propose(self.extract_feat(batch.inputs), batch.sizes)
+        real = logits[0] != -math.inf
+        return batch.views[0].to_image(boxes[0, real].cpu()), logits[0, real].cpu()
+
     def roi_outputs(self, batch: Batch, rule: RejectionRule) -> list[RoIOutputs]:
         """All that `rule` needs to know about each image."""
         return self.per_image(rule.run_network(self, batch.inputs, batch.sizes), batch.views)
@@ -127,8 +162,8 @@ class OpenSetFasterRCNN(TwoStageDetector):
         """MMDetection's way in. Images of unlike sizes run one at a time, so no result depends on a batch's padding."""
         batch = Batch(batch_inputs, [View.of(sample.metainfo) for sample in batch_data_samples])
         if len({view.padded for view in batch.views}) > 1:
-            for image, view, sample in zip(batch_inputs, batch.views, batch_data_samples, strict=True):
-                self.predict(image[None, :, : view.padded[1], : view.padded[0]], [sample], rescale)
+            for index, (view, sample) in enumerate(zip(batch.views, batch_data_samples, strict=True)):
+                self.predict(one_image(batch_inputs, index, view.padded), [sample], rescale)
             return batch_data_samples
         results = self.postprocess(self.roi_head.rule().run_network(self, batch.inputs, batch.sizes), batch.views)
         for found, view in zip(results, batch.views, strict=True):

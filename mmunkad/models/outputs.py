@@ -5,6 +5,7 @@ Labels: `0..K-1` known, `K` unknown. Logits: the K known classes, then unknown i
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -23,6 +24,12 @@ class NetworkOutputs(NamedTuple):
     boxes: Tensor  # (B, P, K, 4), or (B, P, 1, 4) for class-agnostic regression
     perturbed_logits: Tensor | None = None  # like `logits`, on ODIN's perturbed image
     similarity: Tensor | None = None  # (B, P) to the training boxes of the top known class, in UNKAD+
+    fit: Tensor | None = None  # (B, P) the refiner's estimate of each box's IoU; 0 for the boxes that it was not given
+
+    @classmethod
+    def joined(cls, batches: Sequence["NetworkOutputs"]) -> "NetworkOutputs":
+        fields: list = [None if parts[0] is None else torch.cat(parts) for parts in zip(*batches, strict=True)]
+        return cls(*fields)
 
 
 @dataclass
@@ -37,6 +44,7 @@ class RoIOutputs:
     boxes: Tensor
     perturbed_logits: Tensor | None = None
     similarity: Tensor | None = None
+    fit: Tensor | None = None
 
     @classmethod
     def of(cls, outputs: NetworkOutputs, image: int, view: View, num_known: int, tau_obj: float) -> "RoIOutputs":

@@ -19,6 +19,8 @@ from mmunkad.ops.roi_align import as_mmcv_expects
 class OpenSetRoIHead(StandardRoIHead):
     """`rules` maps names to rule configs (None leaves one out); `test_cfg.rule` names the one in use."""
 
+    looks_at_pixels = False  # if it does, it is given `DetailedMaps`
+
     def __init__(self, rules: dict[str, dict | None], **head: Any) -> None:
         super().__init__(**head)
         self.rules: Any = nn.ModuleDict({name: MODELS.build(rule) for name, rule in rules.items() if rule is not None})

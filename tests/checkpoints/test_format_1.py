@@ -72,3 +72,17 @@ def test_a_run_inside_its_data_is_not_read_as_data(expected, capsys):
     main(["check", "data"])
     report = capsys.readouterr().out
     assert "12 images" in report and "3 classes" in report and report.count("warning: ") == 1
+
+
+def test_todays_config_still_tests_an_older_model(expected):
+    options = RunOptions(data="data", work_dir="tested", cfg_options=expected["settings"]["finished"])
+    figures = build_runner("stage4_unkad_plus", options, load_from="finished/stage4/final.pth").test()
+    assert figures["open_set/test/known_objects"] > 0
+
+
+def test_other_data_in_an_older_runs_folder_gets_todays_recipe(expected, data):
+    def recipe_for(path):
+        options = RunOptions(data=path, work_dir="finished", cfg_options=expected["settings"]["finished"])
+        return build_runner("stage1_unkad_plus", options).stage.cfg.model.backbone.type
+
+    assert (recipe_for("data"), recipe_for(data)) == ("FrozenViT", "TiledViT")

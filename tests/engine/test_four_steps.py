@@ -108,7 +108,7 @@ def test_two_odin_rules_each_use_their_own_perturbation(run, data):
 
 def test_the_class_memory_holds_each_training_box_under_its_class(trained, data):
     stage = runner("stage4_unkad_plus", trained("unkad_plus"), data)
-    model, images = stage.train(), stage.stage.train_images
+    model, images = stage.train(), stage.stage.task.train
     examples, counts = model.roi_head.memory.examples.float(), np.bincount(Truth.of(images).labels)
     assert (examples.norm(dim=2) > 0.5).sum(1).tolist() == counts.tolist()
     (index, batch), *_ = stage.loader.batches(stage.loader.dataset(images), "", [3])

@@ -102,7 +102,7 @@ def test_a_score_is_lowered_by_its_gap_to_the_best_next_to_it():
 def test_the_second_look_averages_the_head_on_proposals_and_on_its_own_boxes():
     torch.manual_seed(0)
     head, x, sizes = (
-        build_model("stage4_unkad_plus").roi_head.eval(),
+        build_model("stage4_unkad_plus_format_1").roi_head.eval(),
         [torch.randn(1, 768, 8, 8)],
         torch.tensor([[112] * 2]),
     )

@@ -9,8 +9,10 @@ import torch
 from mmdet.registry import HOOKS
 from mmengine.hooks import Hook
 from mmengine.logging import print_log
+from mmengine.structures import InstanceData
 from torch import Tensor
 
+from mmunkad.cache.augmented import without_augmented
 from mmunkad.cache.digests import image_set_digest
 from mmunkad.engine.hooks.class_memory import fill_class_memory
 from mmunkad.engine.hooks.closing import ClosingHook
@@ -18,6 +20,7 @@ from mmunkad.engine.keys import UNTRAINED
 from mmunkad.engine.loader import ImageLoader
 from mmunkad.engine.sharing import gathered
 from mmunkad.engine.stage import Stage
+from mmunkad.evaluation.curves import best_f1_threshold
 from mmunkad.evaluation.detections import Detections
 from mmunkad.evaluation.matching import Matching
 from mmunkad.evaluation.truth import Truth
@@ -35,6 +38,13 @@ def correct_rois(rois: RoIOutputs, images: ImageSet, record: ImageRecord, cfg: d
     return found.roi[matching.order[matching.correct]]
 
 
+def _best_known_threshold(found: Sequence[InstanceData], images: ImageSet) -> float | None:
+    known = Detections.from_images([ImageDetections.of(own[own.labels < images.num_known]) for own in found])
+    matching = Matching(Truth.of(images), known)
+    scores, correct = (column[~matching.ignored] for column in (matching.detections.scores, matching.correct))
+    return best_f1_threshold(scores, correct, int(matching.counted.sum()))
+
+
 @torch.no_grad()
 def calibrate(loader: ImageLoader, images: ImageSet, rules: Sequence[RejectionRule]) -> dict[str, int]:
     """`rules` must be able to share one run of the network over the held-out `images`."""
@@ -48,6 +58,11 @@ def calibrate(loader: ImageLoader, images: ImageSet, rules: Sequence[RejectionRu
         held_out = [(rois, torch.arange(len(rois.logits))[:1]) for rois, _ in held_out]
     for rule in rules:
         rule.calibrate(held_out, cfg)
+        if rule.chooses_known_thr:
+            # Held-out objects are known however unfamiliar they look, and would pull the threshold below the doubt.
+            found = [rule(replace(rois, similarity=None), cfg) for rois, _ in held_out]
+            rule.calibrate_known(_best_known_threshold(found, images))
+            rule.calibrate(held_out, cfg)
     return facts
 
 
@@ -63,7 +78,7 @@ class CalibrationHook(ClosingHook):
     def close_stage(self, stage: Stage, loader: ImageLoader) -> dict[str, Any]:
         head, facts = loader.model.roi_head, {}
         if getattr(head, "memory", None):
-            fill_class_memory(loader, stage.train_images)
+            fill_class_memory(loader, without_augmented(stage.train_images))
         for rules in share_network_runs(head.rules):
             facts = calibrate(loader, stage.task.calibration, list(rules.values()))
         if not facts["correct_detections"] and "roi_head" in stage.trained_heads:

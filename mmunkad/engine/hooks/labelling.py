@@ -1,11 +1,10 @@
 """The pass that ends steps 1 and 3: store the proposals, set τ_obj, and write the pseudo-labels."""
 
 import logging
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,19 +13,24 @@ from mmengine.dist import barrier, get_dist_info, is_main_process
 from mmengine.logging import print_log
 from torch import Tensor
 
+from mmunkad.cache.augmented import without_augmented
+from mmunkad.cache.digests import image_set_digest
 from mmunkad.datasets.stored_boxes import PROPOSALS, PSEUDO_LABELS, ROW_BYTES, StoredProposals, write_pseudo_labels
 from mmunkad.engine.hooks.calibration import CalibrationHook
 from mmunkad.engine.hooks.closing import ClosingHook
+from mmunkad.engine.hooks.screening import Screen
 from mmunkad.engine.loader import ImageLoader
 from mmunkad.engine.sharing import gathered, own_share
 from mmunkad.engine.stage import Stage
 from mmunkad.errors import UserError
 from mmunkad.models import objectness
 from mmunkad.models.detector import Batch, OpenSetFasterRCNN
-from mmunkad.models.plus.pseudo_labels import best_of, unexplained
+from mmunkad.models.plus.pseudo_labels import best_of, best_proposals, break_even, unexplained
 from mmunkad.models.pseudo_labels import pseudo_labels
 from mmunkad.runtime.files import atomic_path, remove
-from mmunkad.structures.records import ImageSet
+from mmunkad.structures.records import ImageRecord, ImageSet
+
+MOST_CANDIDATES = 50  # of one image
 
 
 @HOOKS.register_module()
@@ -44,37 +48,75 @@ class PseudoLabelHook(ClosingHook):
 
     def settings(self, stage: Stage) -> list[Any]:
         cfg, labelling = stage.cfg, self._labelling(stage)
+        uses_held_out = labelling["by_detector"] or labelling.get("stranger_than") is not None
         calibration = CalibrationHook().settings(stage) if labelling["by_detector"] else []
+        if uses_held_out and not calibration:
+            calibration = [image_set_digest(stage.task.calibration), cfg.model.roi_head.get("memory")]
         return [labelling, cfg.model.test_cfg.rpn, cfg.test_dataloader.dataset.pipeline, *calibration]
 
     def close_stage(self, stage: Stage, loader: ImageLoader) -> dict[str, Any]:
-        labelling = self._labelling(stage)
+        labelling, screen = self._labelling(stage), None
         facts = CalibrationHook().close_stage(stage, loader) if labelling["by_detector"] else {}
-        return facts | label(loader, stage.train_images, stage.partial, labelling)
+        if labelling.get("stranger_than") is not None:
+            screen = Screen.calibrated(loader, stage.task, labelling["stranger_than"])
+        return facts | label(loader, stage.train_images, stage.partial, labelling, screen)
+
+
+class _Findings(NamedTuple):
+    """What the pass keeps of one image."""
+
+    moments: np.ndarray  # of the foreground proposals' logits
+    annotated_scores: np.ndarray  # the objectness probability of each annotated object that was found
+    candidates: np.ndarray  # for pseudo-labels, as rows of a box and a score; none for the paper's rule
+
+
+def _look_at(
+    model: OpenSetFasterRCNN, batch: Batch, record: ImageRecord, cfg: Mapping[str, Any], screen: Screen | None
+) -> tuple[Tensor, Tensor, _Findings]:
+    """One image's proposals and their logits, and what labelling needs to know of it."""
+    annotated, candidates = model.as_proposed(torch.tensor(record.boxes), batch.views[0]), np.empty((0, 5), np.float32)
+    if cfg["by_detector"]:
+        rule = model.roi_head.rule()
+        rois = model.roi_outputs(batch, rule)[0].to("cpu")
+        boxes, logits, found = rois.proposals, rois.objectness, rule(rois, model.roi_head.test_cfg)
+        found = found[(found.labels == rois.num_known) & (found.kept | (cfg["by_detector"] is not True))]
+        candidates = unexplained(found.bboxes, found.scores, annotated, cfg)
+    else:
+        boxes, logits = model.proposals(batch)
+        if cfg.get("break_even"):
+            candidates = unexplained(boxes, logits.sigmoid(), annotated, cfg)[:MOST_CANDIDATES]
+    moments = objectness.moments(logits[objectness.foreground(boxes, annotated, cfg["foreground_iou"])])
+    scores = logits[best_proposals(boxes, logits, annotated)].sigmoid()
+    return (
+        boxes,
+        logits,
+        _Findings(moments.numpy(), scores.numpy(), screen(batch, candidates) if screen else candidates),
+    )
 
 
 @torch.no_grad()
-def label(loader: ImageLoader, images: ImageSet, folder: Path, cfg: Mapping[str, Any]) -> dict[str, Any]:
-    """`cfg` is the stage's `labelling`. Returns what the pass found, in numbers."""
-    model, moments, candidates = loader.model, [], []
-    rule = model.roi_head.rule()
+def label(
+    loader: ImageLoader, images: ImageSet, folder: Path, cfg: Mapping[str, Any], screen: Screen | None = None
+) -> dict[str, Any]:
+    """`cfg` is the stage's `labelling`. Returns what the pass found, in numbers.
+
+    An augmented image gets only proposals. Its pseudo-labels are those of the images that it was made from.
+    """
+    model, own, labelled = loader.model, [], without_augmented(images)
 
     def own_proposals() -> Iterator[Tensor]:
-        dataset = loader.dataset(images, as_pixels=bool(cfg["by_detector"]) and rule.perturbs_image)
+        dataset = loader.dataset(images, as_pixels=bool(cfg["by_detector"]) and model.roi_head.rule().perturbs_image)
         for index, batch in loader.batches(dataset, "proposals"):
-            annotated = torch.tensor(images.images[index].boxes)
-            if cfg["by_detector"]:
-                rois = model.roi_outputs(batch, rule)[0].to("cpu")
-                boxes, logits = rois.proposals, rois.objectness
-                candidates.append(unexplained(rule(rois, model.roi_head.test_cfg), rois.num_known, annotated, cfg))
+            if index < len(labelled.images):
+                boxes, logits, findings = _look_at(model, batch, images.images[index], cfg, screen)
+                own.append(findings)
             else:
-                boxes, logits = _propose(model, batch)
-            chosen = objectness.foreground(boxes, annotated, cfg["foreground_iou"])
-            moments.append(objectness.moments(logits[chosen]).numpy())
+                boxes, logits = model.proposals(batch)
             yield torch.column_stack([boxes, logits])
 
     _store_proposals(own_proposals(), folder, len(images.images), model.rpn_head.test_cfg.max_per_img)
-    total = torch.from_numpy(np.sum(gathered(moments), axis=0))
+    moments, annotated_scores, candidates = zip(*gathered(own), strict=True)
+    total = torch.from_numpy(np.sum(moments, axis=0))
     if total[0] == 0:
         raise UserError(
             f"{images.name}: no proposal overlaps any annotated box, so there is no τ_obj; train for longer"
@@ -82,33 +124,29 @@ def label(loader: ImageLoader, images: ImageSet, folder: Path, cfg: Mapping[str,
     mean, deviation, tau_obj = objectness.threshold(total, cfg["deviations"])
     tau_obj = float(model.rpn_head.tau_obj.fill_(tau_obj))
 
+    follows_data = cfg["by_detector"] is True or bool(cfg.get("break_even") and not cfg["by_detector"])
     if not cfg["pseudo_labels"]:
-        labels = [np.empty((0, 5), np.float32)] * len(images.images)
+        labels = [np.empty((0, 5), np.float32)] * len(labelled.images)
+    elif cfg["by_detector"] is True:
+        labels = list(candidates)
     elif cfg["by_detector"]:
-        labels = best_of(gathered(candidates), round(cfg["by_detector"] * len(images.images)))
+        labels = best_of(candidates, round(cfg["by_detector"] * len(candidates)))
+    elif follows_data:
+        least = break_even(np.concatenate(annotated_scores), np.concatenate(candidates)[:, 4], cfg["break_even"])
+        labels = [rows[rows[:, 4] >= least] for rows in candidates]
     else:
-        labels = _above_threshold(StoredProposals(folder / PROPOSALS, len(images.images)), images, tau_obj, cfg)
+        labels = _above_threshold(StoredProposals(folder / PROPOSALS, len(images.images)), labelled, tau_obj, cfg)
     facts = {"mu": mean, "sigma": deviation, "tau_obj": tau_obj, "pseudo_labels": sum(map(len, labels))}
     if is_main_process():
-        write_pseudo_labels(folder, images, labels, facts)
+        write_pseudo_labels(folder, labelled, labels, facts)
     barrier()
     summary = f"mu {mean:.3f}, sigma {deviation:.3f}, tau_obj {tau_obj:.3f}"
-    if cfg["pseudo_labels"] and not facts["pseudo_labels"]:
+    if cfg["pseudo_labels"] and not (facts["pseudo_labels"] or follows_data):
         advice = "The unknown class has nothing to learn from; a lower stage.labelling.deviations finds more"
         print_log(f"NO PSEUDO-LABELS in {len(labels)} images ({summary}). {advice}.", "current", logging.WARNING)
     else:
         print_log(f"{facts['pseudo_labels']} pseudo-labels in {len(labels)} images ({summary})", "current")
     return facts
-
-
-def _propose(model: OpenSetFasterRCNN, batch: Batch) -> tuple[Tensor, Tensor]:
-    """One image's proposals, in its own pixels, and their objectness."""
-    with model.autocast():
-        boxes, logits = (
-            rows[0].cpu() for rows in model.rpn_head.propose(model.extract_feat(batch.inputs), batch.sizes)
-        )
-    real = logits != -math.inf
-    return batch.views[0].to_image(boxes[real]), logits[real]
 
 
 def _above_threshold(

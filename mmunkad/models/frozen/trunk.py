@@ -23,14 +23,17 @@ from mmunkad.models.pretrained import pretrained_model
 class FrozenViT(BaseModule):
     """Maps images (B, 3, size, size) to one channels-last map: the normalised patch tokens of `layers`, side by side.
 
-    `pretrained=False` is for a model whose checkpoint brings the weights.
+    `pretrained=False` is for a model whose checkpoint brings the weights. `dynamic_img_size` is timm's.
     """
 
-    def __init__(self, model_name: str, size: int, layers: Sequence[int], pretrained: bool = True) -> None:
+    def __init__(
+        self, model_name: str, size: int, layers: Sequence[int], pretrained: bool = True, dynamic_img_size: bool = False
+    ) -> None:
         super().__init__()
         create: Any = pretrained_model if pretrained else timm.create_model
-        self.vit: Any = create(model_name, img_size=size).requires_grad_(False).eval()
-        self.size, self.layers = size, list(layers)
+        self.vit: Any = create(model_name, img_size=size, dynamic_img_size=dynamic_img_size)
+        self.vit.requires_grad_(False).eval()
+        self.size, self.layers, self.patch_size = size, list(layers), self.vit.patch_embed.patch_size[0]
         self.out_channels = self.vit.embed_dim * len(layers)
 
     def init_weights(self) -> None:
@@ -64,16 +67,22 @@ class FrozenViT(BaseModule):
         return self._bf16_copies[device]
 
     def forward(self, images: Tensor | CachedFeatures) -> tuple[Tensor]:
-        if isinstance(images, CachedFeatures):
-            return (images.maps,)
+        return (images.maps if isinstance(images, CachedFeatures) else self.features(images).permute(0, 3, 1, 2),)
+
+    def features(self, images: Tensor) -> Tensor:
+        """(B, H, W, C)."""
         if images.shape[2:] != (self.size, self.size):
             raise UserError(
                 f"the pipeline gives {images.shape[3]} x {images.shape[2]} pixels, and the trunk takes {self.size} x "
                 f"{self.size} (model.backbone.size); end the pipeline with a Resize or a Pad to that size"
             )
+        return self.patch_tokens(images)
+
+    def patch_tokens(self, images: Tensor) -> Tensor:
+        """(B, H, W, C), from one run of the transformer."""
         vit: Any = self._in_bf16(images.device) if images.dtype == torch.bfloat16 else self.vit
         with full_precision(images.device):
             tokens = vit.forward_intermediates(
                 images, self.layers, norm=True, output_fmt="NLC", intermediates_only=True
             )
-        return (torch.cat(tokens, 2).unflatten(1, vit.patch_embed.grid_size).permute(0, 3, 1, 2),)
+        return torch.cat(tokens, 2).unflatten(1, (images.shape[2] // self.patch_size, -1))

@@ -22,13 +22,15 @@ class ClassMemory(nn.Module):
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         """(R,): the mean cosine of `embeddings` (R, C) to the nearest examples of their classes `labels` (R,)."""
-        cosines = (embeddings @ self.examples.flatten(0, 1).to(embeddings.dtype).T).unflatten(
-            1, self.examples.shape[:2]
-        )
-        nearest = (
-            cosines[torch.arange(len(embeddings), device=embeddings.device), labels]
-            .float()
-            .topk(self.neighbours)
-            .values
-        )
-        return nearest.sum(1) / (nearest != 0).sum(1).clamp(min=1)
+        return self._of_nearest(self._cosines(embeddings)[torch.arange(len(labels), device=labels.device), labels])
+
+    def by_class(self, embeddings: Tensor) -> Tensor:
+        """(R, K): the same for every class."""
+        return self._of_nearest(self._cosines(embeddings))
+
+    def _cosines(self, embeddings: Tensor) -> Tensor:
+        return (embeddings @ self.examples.flatten(0, 1).to(embeddings.dtype).T).unflatten(1, self.examples.shape[:2])
+
+    def _of_nearest(self, cosines: Tensor) -> Tensor:
+        nearest = cosines.float().topk(self.neighbours).values
+        return nearest.sum(-1) / (nearest != 0).sum(-1).clamp(min=1)

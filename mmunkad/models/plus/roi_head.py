@@ -1,13 +1,29 @@
-"""UNKAD+'s RoI head, which refines its boxes a second time and compares them with the class memory."""
+"""UNKAD+'s RoI head, which refines its best boxes on the image's pixels and compares them with the class memory.
+
+Shapes: B images, P proposals.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from mmdet.registry import MODELS
+from mmdet.structures import SampleList
+from mmengine.structures import InstanceData
 from torch import Tensor
+from torchvision.ops import nms
 
 from mmunkad.models.fast.roi_head import FastRoIHead
 from mmunkad.models.outputs import NetworkOutputs
+from mmunkad.models.plus.refiner_loss import draw_examples, refiner_loss
+
+SAME_BOX = 0.6  # of boxes with this IoU, the refiner gets only the best
+
+
+def with_second_opinion(logits: Tensor, opinion: Tensor) -> Tensor:
+    """Average the classes' `logits` (..., K + 1) with `opinion` (..., K). Background keeps its probability."""
+    classes = (logits[..., :-1] + opinion) / 2
+    return torch.cat([classes.log_softmax(-1) + logits[..., :-1].logsumexp(-1, keepdim=True), logits[..., -1:]], -1)
 
 
 @MODELS.register_module()
@@ -17,21 +33,49 @@ class PlusRoIHead(FastRoIHead):
     Args:
         memory: a `ClassMemory`, for rules that ask how similar a RoI is to the training boxes.
         second_look: run the class-agnostic box head again on its own boxes, and average the two answers.
+        refiner: a `PixelRefiner`. It learns from `train_cfg.refined` boxes an image, and refines `test_cfg.refined`.
     """
 
-    def __init__(self, memory: dict | None = None, second_look: bool = False, **head: Any) -> None:
+    def __init__(
+        self, memory: dict | None = None, second_look: bool = False, refiner: dict | None = None, **head: Any
+    ) -> None:
         super().__init__(**head)
         self.memory = memory and MODELS.build(memory, default_args={"num_known": self.bbox_head.num_known})
-        self.second_look = second_look
+        self.refiner = refiner and MODELS.build(refiner, default_args={"num_classes": self.bbox_head.num_classes})
+        self.second_look, self.looks_at_pixels = second_look, bool(refiner)
+
+    def loss(self, x: Sequence[Tensor], proposals: list[InstanceData], samples: SampleList) -> dict[str, Tensor]:
+        losses = super().loss(x, proposals, samples)
+        if self.refiner:
+            objects, count = [sample.gt_instances for sample in samples], self.train_cfg.refined * len(samples)
+            examples = draw_examples(objects, [own.bboxes for own in proposals], count)
+            losses |= refiner_loss(self.refiner(x, examples.boxes), examples, self.bbox_head.num_known)
+        return losses
 
     def outputs(self, x: Sequence[Tensor], proposals: Tensor, objectness: Tensor, sizes: Tensor) -> NetworkOutputs:
         logits, boxes = self.classify_and_regress(x, proposals, sizes)
         if self.second_look:
             again, moved = self.classify_and_regress(x, boxes[:, :, 0], sizes)
             logits, boxes = (logits + again) / 2, (boxes + moved) / 2
-        similarity = None
+        outputs = NetworkOutputs(proposals, objectness, logits, boxes)
+        if self.refiner:
+            outputs = self._refine(x, outputs, sizes)
         if self.memory:
-            embeddings = self.bbox_roi_extractor.embeddings(x, boxes[:, :, 0])
-            labels = logits[..., : self.bbox_head.num_known].argmax(2)
+            embeddings = self.bbox_roi_extractor.embeddings(x, outputs.boxes[:, :, 0])
+            labels = outputs.logits[..., : self.bbox_head.num_known].argmax(2)
             similarity = self.memory(embeddings.flatten(0, 1), labels.flatten()).view_as(labels)
-        return NetworkOutputs(proposals, objectness, logits, boxes, similarity=similarity)
+            outputs = outputs._replace(similarity=similarity)
+        return outputs
+
+    def _refine(self, x: Sequence[Tensor], outputs: NetworkOutputs, sizes: Tensor) -> NetworkOutputs:
+        """Each image's best distinct boxes get the refiner's answers. The others stay, with a fit of 0."""
+        boxes, logits = outputs.boxes[:, :, 0].clone(), outputs.logits.clone()
+        scores = outputs.objectness.sigmoid() * (1 - logits.softmax(2)[..., -1] + 1e-4).sqrt()
+        best = [nms(*image, SAME_BOX)[: self.test_cfg.refined] for image in zip(boxes, scores, strict=True)]
+        refined = self.refiner(x, [own[rows] for own, rows in zip(boxes, best, strict=True)])
+        images, rows = torch.cat([torch.full_like(own, index) for index, own in enumerate(best)]), torch.cat(best)
+        moved = refined.boxes.clamp(min=0).minimum(sizes.to(boxes).tile(2)[images])
+        boxes[images, rows] = torch.cat([moved[:, :2], moved[:, 2:].maximum(moved[:, :2])], 1)
+        logits[images, rows] = with_second_opinion(logits[images, rows], refined.logits)
+        fit = torch.zeros_like(scores).index_put((images, rows), refined.fit.sigmoid())
+        return outputs._replace(logits=logits, boxes=boxes[:, :, None], fit=fit)

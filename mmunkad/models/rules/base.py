@@ -52,6 +52,7 @@ class RejectionRule(nn.Module):
     """The rule that rejects nothing, and the base of the others."""
 
     perturbs_image = False  # then it has a run of the network to itself, and cannot use cached features
+    chooses_known_thr = False  # then `calibrate_known` is called, and `calibrate` again after it
 
     def run_network(self, model: Any, inputs: Any, sizes: Tensor) -> NetworkOutputs:
         """A rule that needs more than the network's outputs wraps the network here."""
@@ -66,6 +67,9 @@ class RejectionRule(nn.Module):
 
     def calibrate(self, images: Sequence[tuple[RoIOutputs, Tensor]], cfg: Mapping[str, Any]) -> None:
         """Set the thresholds from held-out images: the outputs, and the RoIs of the correct known detections."""
+
+    def calibrate_known(self, threshold: float | None) -> None:
+        """Take the threshold on known scores that does best on the held-out images; None if none is correct."""
 
     def operating_point(self, cfg: Mapping[str, Any]) -> tuple[float, float | None]:
         """The threshold on known scores, and the rule's own if it has one."""

@@ -1,11 +1,12 @@
 """ODIN (Liang et al., 2018): MSP at a high temperature, on an image nudged towards more confidence."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from mmdet.registry import MODELS
 from torch import Tensor
 
+from mmunkad.models.inputs import Inputs, trunk_inputs, with_trunk_inputs
 from mmunkad.models.outputs import NetworkOutputs, RoIOutputs
 from mmunkad.models.rules.base import ThresholdRule
 from mmunkad.models.rules.msp import max_softmax
@@ -21,7 +22,7 @@ class ODINRule(ThresholdRule):
         super().__init__(**rule)
         self.temperature, self.epsilon = temperature, epsilon
 
-    def run_network(self, model: Any, inputs: Tensor, sizes: Tensor) -> NetworkOutputs:
+    def run_network(self, model: Any, inputs: Inputs, sizes: Tensor) -> NetworkOutputs:
         """Forwards, backwards to the pixels, and forwards again with the same proposals."""
 
         def logits_on(x: Any) -> Tensor:
@@ -29,13 +30,14 @@ class ODINRule(ThresholdRule):
                 return model.roi_head.classify_and_regress(x, outputs.proposals, sizes)[0]
 
         with torch.enable_grad():
-            x = model.extract_feat(inputs := inputs.detach().requires_grad_())
+            images = cast(Tensor, trunk_inputs(inputs)).detach().requires_grad_()
+            x = model.extract_feat(with_trunk_inputs(inputs, images))
             with torch.no_grad():
                 outputs = model.heads(x, sizes)
             logits = logits_on(x)[outputs.objectness.isfinite()]
-        step = self.nudge(inputs, logits, model.roi_head.bbox_head.num_known) * 255 / model.data_preprocessor.std
+        step = self.nudge(images, logits, model.roi_head.bbox_head.num_known) * 255 / model.data_preprocessor.std
         with torch.no_grad():
-            return outputs._replace(perturbed_logits=logits_on(model.extract_feat(inputs + step)))
+            return outputs._replace(perturbed_logits=logits_on(model.extract_feat(images + step)))
 
     def nudge(self, image: Tensor, logits: Tensor, num_known: int) -> Tensor:
         """The step for each pixel, as a share of the pixel range. `logits` must be differentiable in `image`."""
