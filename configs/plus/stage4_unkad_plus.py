@@ -5,7 +5,7 @@ stage = dict(
     starts_from=3,
     learns_from=3,
     epochs=3,
-    min_iters=1300,
+    min_iters=1600,
     closing_hooks=[dict(type="CalibrationHook")],
     final=True,
 )

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from mmunkad.migrations import upgrade_heads
 from mmunkad.models.fast_switch import set_fast_paths
-from mmunkad.models.inputs import DetailedInputs, DetailedMaps, Inputs, one_image, trunk_inputs
+from mmunkad.models.inputs import DetailedInputs, DetailedMaps, Inputs, as_their_own_details, one_image, trunk_inputs
 from mmunkad.models.outputs import NetworkOutputs, RoIOutputs
 from mmunkad.models.precision import autocast, compute_dtype
 from mmunkad.models.rules import RejectionRule
@@ -75,6 +75,8 @@ class OpenSetFasterRCNN(TwoStageDetector):
         return autocast(self.compute_dtype, self.device)
 
     def extract_feat(self, batch_inputs: Inputs) -> Sequence[Tensor]:
+        if self.roi_head.looks_at_pixels and isinstance(batch_inputs, Tensor):
+            batch_inputs = as_their_own_details(batch_inputs, self.data_preprocessor.mean, self.data_preprocessor.std)
         with self.autocast():
             maps = super().extract_feat(trunk_inputs(batch_inputs).to(self.compute_dtype))
         return DetailedMaps.of(maps, batch_inputs.details) if isinstance(batch_inputs, DetailedInputs) else maps

@@ -40,6 +40,12 @@ class DetailedMaps(tuple):
 Inputs = TrunkInputs | DetailedInputs
 
 
+def as_their_own_details(images: Tensor, mean: Tensor, deviation: Tensor) -> DetailedInputs:
+    """For normalised RGB `images` that come with no other pixels."""
+    pixels = (images.detach() * deviation + mean).flip(1).round().clamp(0, 255).byte()
+    return DetailedInputs(images, [Detail(own, (images.shape[3], images.shape[2])) for own in pixels])
+
+
 def trunk_inputs(inputs: Inputs) -> TrunkInputs:
     return inputs.trunk if isinstance(inputs, DetailedInputs) else inputs
 

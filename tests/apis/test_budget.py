@@ -32,7 +32,7 @@ def test_the_stages_share_the_time_and_a_second_run_keeps_the_plan(data, tmp_pat
     first = mmunkad.train(data, tmp_path, **options)
     plan = json.loads((tmp_path / "budget.json").read_text())
     assert plan["settings"]["augmented.count"] == 66 - 48  # 55% of the time at 300 s an image, less the data's own
-    # 32,100 s are left for steps, and the stages' usual lengths are 800, 2 x 700, 400 and 2 x 1,300.
+    # 32,100 s are left for steps, and the stages' usual lengths are 800, 2 x 700, 400 and 2 x 1,600.
     assert [stage["steps"] for stage in plan["stages"]] == [2, 3, 1, 11]
     monkeypatch.setattr("mmunkad.apis.budget.seconds_a_step", lambda _: 1)
     capsys.readouterr()

@@ -83,7 +83,7 @@ def test_the_data_may_be_named_in_the_options_for_the_config(data):
 
 def test_another_size_in_the_pipeline_is_not_overridden(data, tmp_path):
     with pytest.raises(UserError, match=r"gives 98 x 98 pixels.*model\.backbone\.size"):
-        runner("stage1_unkad_plus", tmp_path, data, **{"train_dataloader.dataset.pipeline.1.scale": (98, 98)}).train()
+        runner("stage1_unkad_dinov2", tmp_path, data, **{"train_dataloader.dataset.pipeline.1.scale": (98, 98)}).train()
 
 
 def test_crowded_data_raises_the_caps(data):

@@ -26,7 +26,8 @@ def with_dogs(data, tmp_path):
     folder = shutil.copytree(data, tmp_path / "dogs")
     for path in folder.rglob("*.json"):
         coco = json.loads(path.read_text())
-        coco["categories"][3]["name"] = "Dining Table"
+        for category in coco["categories"][3:4]:
+            category["name"] = "Dining Table"
         path.write_text(json.dumps(coco))
     return folder
 

@@ -1,5 +1,6 @@
 """Our faster modules give the values and gradients of the stock ones."""
 
+import copy
 import sys
 
 import pytest
@@ -151,7 +152,7 @@ def test_box_head_loss(config):
     torch.manual_seed(0)
     model = build_model(config, trains=["roi_head"]).train()
     head, batch = model.roi_head, samples([[[0, 0, 40, 30], [30, 20, 99, 96]], [], [[62, 60, 90, 95]]], (112, 112))
-    batch[0].gt_instances.labels = torch.tensor([3, 1])
+    batch[0].gt_instances.labels, head.refiner = torch.tensor([3, 1]), None  # stock has no refiner to compare with
     maps, results = model.extract_feat(torch.randn(3, 3, 112, 112)), []
     for kind in (type(head), StandardRoIHead):
         losses = kind.loss(head, maps, [sample.proposals.clone() for sample in batch], batch)
@@ -219,8 +220,11 @@ def test_one_switch_turns_every_fast_path_off_and_changes_no_result(config, monk
     model = build_model(config, trains=["rpn_head", "roi_head"])
     images, boxes = torch.randn(2, 3, 112, 112), [[[0, 0, 40, 30], [30, 20, 99, 96]], []]
 
+    state = copy.deepcopy(model.state_dict())
+
     def results():
         torch.manual_seed(1)
+        model.load_state_dict(state)  # training moves the refiner's BatchNorm statistics
         losses = model.parse_losses(model.train().loss(images, samples(boxes, (112, 112))))[1]
         with torch.no_grad():
             outputs = model.eval().network(images, torch.tensor([[112, 112]] * 2))

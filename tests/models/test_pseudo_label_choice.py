@@ -71,7 +71,6 @@ def test_crowded_images_have_no_more_unfamiliar_objects_than_others():
 
 
 @pytest.mark.integration
-@torch.no_grad()
 def test_the_screen_passes_hidden_objects_and_stops_known_ones_and_those_at_the_edge(trained, data):
     stage = runner("stage1_unkad_plus", trained("unkad_plus"), data)
     stage.train()

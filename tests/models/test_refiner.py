@@ -95,5 +95,5 @@ def test_only_the_refiner_learns_the_exact_box_of_a_tiny_object():
     model, tiny = build_model("stage4_unkad_plus"), objects([10, 10, 14, 40])
     assert model.as_learnt(tiny.bboxes).tolist() == [[5, 10, 19, 40]]
     tiny.exact_bboxes, tiny.bboxes = tiny.bboxes, model.as_learnt(tiny.bboxes)
-    drawn = draw_examples([tiny], [tiny.bboxes], 4)
+    drawn = draw_examples([tiny], [tiny.bboxes], 20)
     assert drawn.overlaps.max() == 1 and drawn.objects.unique(dim=0).tolist() == [[10, 10, 14, 40]]

@@ -18,6 +18,14 @@ def scaled(boxes: Tensor, factor: float) -> Tensor:
     return boxes + torch.cat([-margin, margin], -1)
 
 
+def pool(maps: Tensor, boxes: Tensor, bins: int, fast: bool) -> Tensor:
+    """RoIAlign from maps (B, H, W, C) and boxes (B, R, 4), in cells, to (B, R, bins, bins, C)."""
+    if fast:
+        return pool_small_maps(maps, boxes, bins)
+    pooled = roi_align(maps.permute(0, 3, 1, 2), list(boxes), bins, aligned=True)
+    return pooled.permute(0, 2, 3, 1).unflatten(0, boxes.shape[:2])
+
+
 @MODELS.register_module()
 class TrunkRoIExtractor(FastPath, nn.Module):
     """One vector a RoI: a `bins` x `bins` grid of projected features over the box and its surroundings, for where the
@@ -41,24 +49,17 @@ class TrunkRoIExtractor(FastPath, nn.Module):
         self.project = nn.Linear(in_channels, width)
         self.mean_channels, self.stride, self.bins, self.context, self.core = mean_channels, stride, bins, context, core
 
-    def _pool(self, maps: Tensor, boxes: Tensor, bins: int) -> Tensor:
-        """RoIAlign from maps (B, H, W, C) and boxes (B, R, 4), in cells, to (B, R, bins, bins, C)."""
-        if self.fast:
-            return pool_small_maps(maps, boxes, bins)
-        pooled = roi_align(maps.permute(0, 3, 1, 2), list(boxes), bins, aligned=True)
-        return pooled.permute(0, 2, 3, 1).unflatten(0, boxes.shape[:2])
-
     def embeddings(self, feats: Sequence[Tensor], boxes: Tensor) -> Tensor:
         """The mean trunk feature of each box (B, R, 4), as unit vectors (B, R, C). No learnt weight is used."""
         maps = feats[0].permute(0, 2, 3, 1)[..., -self.mean_channels :]
-        means = self._pool(maps, scaled(boxes / self.stride, self.core), 1)
+        means = pool(maps, scaled(boxes / self.stride, self.core), 1, self.fast)
         return nn.functional.normalize(means[:, :, 0, 0].float(), dim=2)
 
     def forward(self, feats: Sequence[Tensor], rois: Tensor) -> Tensor:
         maps = feats[0].permute(0, 2, 3, 1)
         counts = rois[:, 0].long().bincount(minlength=len(maps))
         boxes = pad_sequence(list((rois[:, 1:] / self.stride).split(counts.tolist())), batch_first=True)
-        grid = self._pool(self.project(maps), scaled(boxes, self.context), self.bins)
-        mean = self._pool(maps[..., -self.mean_channels :], scaled(boxes, self.core), 1)
+        grid = pool(self.project(maps), scaled(boxes, self.context), self.bins, self.fast)
+        mean = pool(maps[..., -self.mean_channels :], scaled(boxes, self.core), 1, self.fast)
         real = torch.arange(boxes.shape[1], device=rois.device) < counts[:, None]
         return torch.cat([grid.flatten(2), mean.flatten(2)], 2)[real]

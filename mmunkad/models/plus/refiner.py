@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from mmunkad.models.frozen.roi_extractor import scaled
+from mmunkad.models.fast_switch import FastPath
+from mmunkad.models.frozen.roi_extractor import pool, scaled
 from mmunkad.models.inputs import Detail, DetailedMaps
 from mmunkad.models.pretrained import pretrained_model
-from mmunkad.ops.roi_align import pool_small_maps
 
 RESNET = "resnet18.a1_in1k"
 CELL = 8  # crop pixels a side
@@ -91,7 +91,7 @@ def _first_blocks(resnet: Any) -> nn.ModuleDict:
 
 
 @MODELS.register_module()
-class PixelRefiner(BaseModule):
+class PixelRefiner(FastPath, BaseModule):
     """The stem and three blocks of an ImageNet ResNet-18, with the trunk's features added halfway.
 
     Args:
@@ -124,8 +124,8 @@ class PixelRefiner(BaseModule):
         """For each box, a grid (n, 64, cells, cells) that lies on its crop, and the mean (n, C) of its middle."""
         maps, cells = maps.permute(0, 2, 3, 1), pad_sequence(list(boxes), batch_first=True) / self.stride
         real = pad_sequence([own.new_ones(len(own), dtype=torch.bool) for own in boxes], batch_first=True)
-        grid = pool_small_maps(self.project(maps), scaled(cells, self.context), self.size // CELL)[real]
-        mean = pool_small_maps(maps[..., -self.mean_channels :], scaled(cells, 0.7), 1)[real].flatten(1)
+        grid = pool(self.project(maps), scaled(cells, self.context), self.size // CELL, self.fast)[real]
+        mean = pool(maps[..., -self.mean_channels :], scaled(cells, 0.7), 1, self.fast)[real].flatten(1)
         if self.training:
             shown = torch.rand(len(grid), 1, device=grid.device) > HIDDEN_TRUNK
             grid, mean = grid * shown[..., None, None], mean * shown

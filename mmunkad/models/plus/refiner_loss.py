@@ -30,6 +30,8 @@ class Examples(NamedTuple):
 
 def _candidates(objects: InstanceData, proposals: Tensor) -> tuple[Tensor, ...]:
     """One image's jittered boxes and proposals, the fields of `Examples`, and each one's chance as a negative."""
+    if not len(proposals):  # a batch must give the refiner something
+        proposals = proposals.new_tensor([[0, 0, 32, 32]])
     jittered = objects.bboxes.repeat(JITTERED, 1)
     jittered = jittered + JITTER * torch.randn_like(jittered) * (jittered[:, 2:] - jittered[:, :2]).tile(2)
     boxes = torch.cat([jittered, proposals])

@@ -45,12 +45,12 @@ class PlusRoIHead(FastRoIHead):
         self.second_look, self.looks_at_pixels = second_look, bool(refiner)
 
     def loss(self, x: Sequence[Tensor], proposals: list[InstanceData], samples: SampleList) -> dict[str, Tensor]:
-        losses = super().loss(x, proposals, samples)
+        losses = {}
         if self.refiner:
             objects, count = [sample.gt_instances for sample in samples], self.train_cfg.refined * len(samples)
             examples = draw_examples(objects, [own.bboxes for own in proposals], count)
-            losses |= refiner_loss(self.refiner(x, examples.boxes), examples, self.bbox_head.num_known)
-        return losses
+            losses = refiner_loss(self.refiner(x, examples.boxes), examples, self.bbox_head.num_known)
+        return super().loss(x, proposals, samples) | losses
 
     def outputs(self, x: Sequence[Tensor], proposals: Tensor, objectness: Tensor, sizes: Tensor) -> NetworkOutputs:
         logits, boxes = self.classify_and_regress(x, proposals, sizes)
