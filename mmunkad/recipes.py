@@ -31,7 +31,7 @@ def find_config(name: str | Path) -> Path | None:
 
 def stage_configs(recipe: str | Path) -> list[Path]:
     """The stages of a recipe, in order. It is one of ours by name, or a folder of `stageN_*.py` files."""
-    if recipe in recipes():
+    if f"stage1_{recipe}" in shipped_configs():
         files = [path for name, path in shipped_configs().items() if re.fullmatch(rf"stage\d+_{recipe}", name)]
     elif os.path.isdir(recipe):
         files = sorted(Path(recipe).glob("stage*_*.py"))

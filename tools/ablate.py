@@ -1,4 +1,4 @@
-"""Train and score the zoo's recipe, `configs/format_1`, with each addition switched off in turn, and print the table.
+"""Train and score the zoo's recipe, `unkad_plus_format_1`, with each addition switched off in turn. Prints the table.
 
 It trains on every second image of VOC07 trainval. It scores on the first 1,000 images of VOC07 test and on the even
 halves of WR1 and the COCO set, so that the odd halves have no part in any choice.

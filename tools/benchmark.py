@@ -155,7 +155,7 @@ def epoch(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
         settings = {"log_level": "WARNING", "stage.epochs": 1}
         options = RunOptions(voc_coco=args.voc_coco, work_dir=work_dir, cfg_options=settings)
         for stage in (1, 2):
-            runner = build_runner(f"stage{stage}_unkad_plus", options)
+            runner = build_runner(f"stage{stage}_unkad_plus_format_1", options)
             model, steps, reading = runner.detector, list[float](), list[float]()
             model.train_step = timed(model.train_step, steps)
             model.data_preprocessor.forward = timed(model.data_preprocessor.forward, reading)

@@ -28,7 +28,7 @@ from mmunkad.checkpoints.run_directory import RunDirectory
 from mmunkad.checkpoints.zoo import WEIGHTS
 from mmunkad.cli.main import plain_errors
 from mmunkad.errors import UserError
-from mmunkad.recipes import CONFIGS, recipes
+from mmunkad.recipes import CONFIGS, recipes, shipped_configs
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -54,7 +54,10 @@ def shipped_run(recipe: str) -> dict[str, Any] | None:
         return None
     with safe_open(path, "pt") as file:
         run = json.loads(file.metadata()["run"])
-    return run | {"megabytes": path.stat().st_size / 1e6, "known": read_record(path).known}
+    record = read_record(path)
+    older = f"stage1_{recipe}_format_1" in shipped_configs() and "sizing" not in json.loads(record.config)
+    option = f"{recipe}_format_1" if older else recipe
+    return run | {"megabytes": path.stat().st_size / 1e6, "known": record.known, "recipe": option}
 
 
 def documents() -> dict[Path, str]:

@@ -2,7 +2,7 @@
 # The four training steps, then a test. Each stage skips itself if it is finished, and resumes if it is not.
 #
 # usage: run_four_step.sh [--recipe NAME] [--voc-coco DIR | --data PATH] [--known A,B,... | --hide A,B,...]
-#                         [--work-dir DIR] [--gpus N] [--cfg-options K=V ...]
+#                         [--from MODEL] [--work-dir DIR] [--gpus N] [--cfg-options K=V ...]
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 

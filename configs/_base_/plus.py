@@ -34,6 +34,7 @@ model = dict(
                 known_thr=None,
                 unknown_thr=0.15,
                 most_unfamiliar=0.1,
+                highest_cut=0.85,
                 doubt=0.8,
                 fit=0.5,
                 foreground=0.5,

@@ -7,7 +7,7 @@ from typing import Any
 from mmunkad.checkpoints.model_file import read_record
 from mmunkad.checkpoints.run_directory import RunDirectory
 from mmunkad.checkpoints.zoo import find_model
-from mmunkad.datasets.task import load_task
+from mmunkad.engine.configure import configure
 from mmunkad.engine.stage import data_key
 from mmunkad.recipes import shipped_configs
 from mmunkad.structures.records import Task
@@ -33,5 +33,5 @@ def older_config(cfg: Any, task: Task | None) -> Path | None:
         return None
     if cfg.load_from:
         return older
-    task = task or load_task(**{**cfg.data, **({"voc_coco": None} if cfg.data.path else {})})
+    task = task or configure(cfg)[1]
     return older if data_key(task, stored) == record.data_key else None

@@ -121,6 +121,12 @@ def score_stage(
 ) -> None:
     """`out` is a file for all predictions, and `show_dir` a folder for a picture of every image."""
     cfg = load_config(config, options, **settings)
+    from mmunkad.checkpoints.run_directory import RunDirectory
+    from mmunkad.engine.sizing import stored_tiles
+
+    own = RunDirectory(cfg.work_dir).model(cfg.stage.number)
+    if "sizing" in cfg and cfg.sizing.get("tiles") is None and not cfg.load_from and own.is_file():
+        settings |= {"sizing.tiles": tiles} if (tiles := stored_tiles(own)) else {}
     if out:
         evaluators = [cfg.test_evaluator] if isinstance(cfg.test_evaluator, dict) else cfg.test_evaluator
         settings["test_evaluator"] = [*evaluators, {"type": "SavePredictions", "out_file_path": out}]

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,7 +52,7 @@ def read_features(paths: Sequence[Path]) -> CachedFeatures:
     shapes = [shape for shape, *_ in layouts]
     batch = np.empty((len(paths), *np.max(shapes, 0)), layouts[0][1])
     for path, (shape, dtype, start), place in zip(paths, layouts, batch, strict=True):
-        rows = place[: shape[0]] if shape[1] == place.shape[1] else np.empty(shape, dtype)
+        rows: Any = place[: shape[0]] if shape[1] == place.shape[1] else np.empty(shape, dtype)
         with _naming_damage(path), path.open("rb") as file:
             file.seek(start)
             if file.readinto(rows) != rows.nbytes:

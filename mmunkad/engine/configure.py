@@ -8,10 +8,11 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.logging import print_log
 
+from mmunkad.checkpoints.zoo import find_model
 from mmunkad.datasets.task import load_task
 from mmunkad.engine.schedule import fused
 from mmunkad.engine.settings import check_settings, is_setting
-from mmunkad.engine.sizing import LOADERS, set_sizes
+from mmunkad.engine.sizing import LOADERS, set_sizes, stored_tiles
 from mmunkad.errors import UserError
 from mmunkad.migrations import is_format_1, upgrade_config
 from mmunkad.models.precision import choose_device, has_bf16
@@ -19,6 +20,7 @@ from mmunkad.models.rules.base import USUAL_CAP
 from mmunkad.structures.records import Task
 
 SHIPPED_CLASSES, SHIPPED_SIZE = 20, (448, 448)  # what our configs hold until the data and the trunk have had their say
+SHIPPED_REFINED = 64
 
 
 def checked(given: Config | dict) -> Config:
@@ -42,7 +44,11 @@ def configure(given: Config | dict, task: Task | None = None) -> tuple[Config, T
     _set_classes(cfg, task)
     _set_input_size(cfg)
     if "sizing" in cfg:
+        if cfg.load_from and cfg.sizing.tiles is None:
+            cfg.sizing.tiles = stored_tiles(find_model(cfg.load_from))
         set_sizes(cfg, task.train)
+    if "least_box_size" in cfg.model and not cfg.model.roi_head.get("refiner"):
+        cfg.model.least_box_size = 0  # nothing would shrink the boxes again
     _raise_caps(cfg, max(len(image.labels) for image in task.train.images))
     _use_own_mixed_precision(cfg)
     if "pretrained" in cfg.model.backbone and (cfg.stage.starts_from or cfg.stage.stock_checkpoint or cfg.load_from):
@@ -71,10 +77,10 @@ def _set_input_size(cfg: Config) -> None:
 
 
 def _raise_caps(cfg: Config, most_objects: int) -> None:
-    """Where an image holds more objects than the usual cap, make room for them in every list."""
+    """Make room in every list for the objects of the most crowded image. A cap below the usual one is left as it is."""
     rpn, rcnn = cfg.model.test_cfg.rpn, cfg.model.test_cfg.rcnn
     rooms = [(rcnn, "max_per_img", 2), (rcnn, "max_unknown_per_img", 2), (rpn, "max_per_img", 5), (rpn, "nms_pre", 40)]
-    if "refined" in rcnn:
+    if rcnn.get("refined", 0) >= SHIPPED_REFINED:
         rcnn.refined = max(rcnn.refined, 2 * most_objects)
     for settings, key, per_object in rooms if most_objects > USUAL_CAP else ():
         if settings[key] >= USUAL_CAP:

@@ -3,12 +3,15 @@
 Sizes are counted in tiles: one tile is the area of a square of `model.backbone.size` pixels.
 """
 
+import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mmengine.config import Config
 
+from mmunkad.checkpoints.model_file import read_record
 from mmunkad.structures.records import ImageSet
 
 PATCH_SIZE = 14
@@ -43,6 +46,11 @@ def augmented_count(images: int, tiles: float, total_tiles: float, most_per_imag
 def resize_step(pipeline: Sequence[Mapping[str, Any]]) -> Any:
     """The pipeline's `ResizeToPatches`, if it has one."""
     return next((step for step in pipeline if step["type"] == "ResizeToPatches"), None)
+
+
+def stored_tiles(model: Path) -> float | None:
+    """The size that a model was trained at, and so is tested at."""
+    return json.loads(read_record(model).config).get("sizing", {}).get("tiles")
 
 
 def set_sizes(cfg: Config, images: ImageSet) -> None:

@@ -53,7 +53,7 @@ class OpenSetFasterRCNN(TwoStageDetector):
     ) -> None:
         super().__init__(**upgrade_heads(detector))
         self.trains, self.precision = tuple(trains), precision
-        self.least_box_size = least_box_size if self.roi_head.looks_at_pixels else 0
+        self.least_box_size = least_box_size
         self.data_preprocessor.keeps_details = self.roi_head.looks_at_pixels
         for part in self._frozen_parts():
             part.requires_grad_(False)

@@ -12,9 +12,10 @@ from mmcv.transforms import Compose
 from mmengine.dataset import pseudo_collate
 from mmengine.registry import init_default_scope
 from PIL import Image
-from support import FP32, runner
+from support import FP32, KNOWN, runner
 
 import mmunkad
+from mmunkad.apis.stages import RunOptions, build_runner, score_stage
 from mmunkad.cache.features import pixels_path, read_features, write_features
 from mmunkad.datasets.transforms import ResizeToPatches
 from mmunkad.engine.sizing import augmented_count, tiles_for
@@ -112,3 +113,20 @@ def test_images_of_unlike_shapes_give_the_same_cached_live_alone_and_in_a_batch(
 def test_a_size_that_cannot_work_is_refused(config, setting, problem, data, tmp_path):
     with pytest.raises(UserError, match=problem):
         runner(config, tmp_path, data, **setting)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("by_file", [False, True])
+def test_a_model_is_tested_at_the_size_that_it_was_trained_at(trained, data, tmp_path, monkeypatch, by_file):
+    run, tested = trained("unkad_plus"), []
+    monkeypatch.setattr("mmunkad.apis.stages.score_and_report", tested.append)
+    options = RunOptions(
+        data, known=KNOWN, work_dir=tmp_path if by_file else run, cfg_options={"model.backbone.size": 112}
+    )
+    assert build_runner("stage4_unkad_plus", options).stage.cfg.sizing.tiles > 1
+    score_stage(options, "stage4_unkad_plus", None, None, load_from=str(run) if by_file else None)
+    assert tested[0].loader.test_pipeline[1].patches == 8 * 8
+
+
+def test_without_a_refiner_no_box_is_grown(data, tmp_path):
+    assert runner("stage1_unkad_plus", tmp_path, data, **{"model.roi_head.refiner": None}).detector.least_box_size == 0

@@ -84,3 +84,12 @@ def test_the_screen_passes_hidden_objects_and_stops_known_ones_and_those_at_the_
         edges = np.float32([[0, 50, 60, 110, 1], [50, 50, 110, 110, 2], [50, 170, 110, 220, 3]])
         assert replace(screen, least_distances=None)(batch, edges)[:, 4].tolist() == [2]
     assert passed.count(0) > 0.5 * all_known.count(0) and passed.count(1) < 0.25 * all_known.count(1)
+
+
+def test_among_near_copies_a_slightly_different_object_is_still_familiar():
+    copies, covered = (replace(rois_with([0] * 50), similarity=torch.full((50,), value)) for value in (0.99, 0.93))
+    for highest, familiar in ((1, False), (0.85, True)):
+        rule = NoveltyRule(highest_cut=highest)
+        rule.prepare(1)
+        rule.calibrate([(copies, torch.arange(50))], CFG)
+        assert bool(rule.familiarity(covered)[0] > 0.5) == familiar

@@ -12,7 +12,7 @@ from torchvision.ops import box_iou, roi_align
 from mmunkad.models.inputs import Detail, DetailedMaps
 from mmunkad.models.plus.refiner import PixelRefiner, Refined, crops
 from mmunkad.models.plus.refiner_loss import Examples, draw_examples, refiner_loss
-from mmunkad.models.plus.roi_head import with_second_opinion
+from mmunkad.models.plus.roi_head import boxes_to_refine, with_second_opinion
 
 
 def objects(*boxes, label=0):
@@ -97,3 +97,10 @@ def test_only_the_refiner_learns_the_exact_box_of_a_tiny_object():
     tiny.exact_bboxes, tiny.bboxes = tiny.bboxes, model.as_learnt(tiny.bboxes)
     drawn = draw_examples([tiny], [tiny.bboxes], 20)
     assert drawn.overlaps.max() == 1 and drawn.objects.unique(dim=0).tolist() == [[10, 10, 14, 40]]
+
+
+@pytest.mark.parametrize(("confident", "refined"), [(10, 64), (120, 180)])
+def test_no_object_of_a_crowded_photo_is_left_without_the_refiner(confident, refined):
+    boxes, scores = torch.arange(300.0)[:, None] * 20 + torch.tensor([0, 0, 10, 10]), torch.linspace(0.9, 0.1, 300)
+    chosen = boxes_to_refine(boxes, scores, (torch.arange(300) < confident).float(), 64)
+    assert chosen.tolist() == list(range(refined))

@@ -1,5 +1,6 @@
 """The data preprocessor: MMDetection's for images, and a reader of cached features."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from mmdet.models.data_preprocessors import DetDataPreprocessor
@@ -17,11 +18,13 @@ class OpenSetPreprocessor(DetDataPreprocessor):
         if "features" in data:
             samples = data["data_samples"] if self.device.type == "cpu" else self.cast_data(data["data_samples"])
             inputs = read_features(data["features"]).to(self.device)
-            pixels = map(read_pixels, data["features"])
+            pixels: Iterable[Any] = map(read_pixels, data["features"])
         else:
             batch = super().forward(data, training)
             samples, inputs = batch["data_samples"], batch["inputs"]
-            pixels = iter([_pop_detail(sample, image) for sample, image in zip(samples, data["inputs"], strict=True)])
+            if samples is None:
+                return batch
+            pixels = [_pop_detail(sample, image) for sample, image in zip(samples, data["inputs"], strict=True)]
         if not self.keeps_details:
             return {"inputs": inputs, "data_samples": samples}
         details = [Detail(own, sample.pad_shape[::-1]) for own, sample in zip(pixels, samples, strict=True)]

@@ -35,6 +35,8 @@ class NoveltyRule(RejectionRule):
         known_thr: the operating point for known scores. With None, calibration chooses it.
         familiar: the share of correct known detections on held-out data that count as familiar.
         most_unfamiliar: but in crowded images a larger one, so that each has at most this many unfamiliar ones.
+        highest_cut: the similarity at which a RoI is half familiar is at most this. Where the training images show the
+            very same objects again and again, one that is partly covered would otherwise be a stranger.
         doubt: the share of its score that a known detection loses if it is wholly unfamiliar.
         fit: the power of objectness in the known score.
         foreground: the power, in the unknown score, of the head's probability that the RoI is an object.
@@ -55,6 +57,7 @@ class NoveltyRule(RejectionRule):
         unknown_thr: float = 0.2,
         familiar: float = 0.94,
         most_unfamiliar: float | None = None,
+        highest_cut: float = math.inf,
         doubt: float = 0.7,
         fit: float = 0.4,
         foreground: float = 0.2,
@@ -73,6 +76,7 @@ class NoveltyRule(RejectionRule):
             part,
         )
         self.foreground, self.strangers, self.chooses_known_thr = foreground, strangers, known_thr is None
+        self.highest_cut = highest_cut
         self.register_buffer("familiar_similarity", torch.full((2,), math.nan))
         self.register_buffer("alarm_thresholds", torch.full((MOST_ALARMS * STEPS + 1,), math.nan))
         self.register_buffer("chosen_known_thr", torch.tensor(USUAL_KNOWN_THR), persistent=known_thr is None)
@@ -105,6 +109,7 @@ class NoveltyRule(RejectionRule):
         if self.most_unfamiliar is not None:
             unfamiliar = min(unfamiliar, self.most_unfamiliar * images / max(len(own), 1))
         cut, median = own.quantile(own.new_tensor([unfamiliar, 0.5])).tolist() if len(own) else (-1.0, -1.0)
+        cut = min(cut, self.highest_cut)
         self.familiar_similarity.copy_(torch.tensor([cut, max((median - cut) / 3, 0.02)]))
 
     def calibrate(self, images: Sequence[tuple[RoIOutputs, Tensor]], cfg: Mapping[str, Any]) -> None:

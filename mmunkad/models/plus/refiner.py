@@ -137,9 +137,9 @@ class PixelRefiner(FastPath, BaseModule):
         pixels = torch.cat([crops(detail, scaled(own, self.context), self.size) for detail, own in images if len(own)])
         pixels = ((recoloured(pixels) if self.training else pixels) - MEAN) / DEVIATION
         grid, mean = self._trunk_features(x[0], boxes)
-        fine = self.resnet.fine(pixels.contiguous(memory_format=torch.channels_last)) + self.merge(grid)
+        fine = self.resnet["fine"](pixels.contiguous(memory_format=torch.channels_last)) + self.merge(grid)
         fine = fine + self.position.to(fine.dtype)
-        coarse = self.resnet.coarse(fine)
+        coarse = self.resnet["coarse"](fine)
         both = self.from_fine(fine) + F.interpolate(self.from_coarse(coarse), scale_factor=2.0)
         summary = self.summarise(coarse) + self.from_mean(mean)
         logits, fit = self.classify(summary).float(), self.score_fit(summary).float()[:, 0]

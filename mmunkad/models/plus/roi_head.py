@@ -16,8 +16,16 @@ from torchvision.ops import nms
 from mmunkad.models.fast.roi_head import FastRoIHead
 from mmunkad.models.outputs import NetworkOutputs
 from mmunkad.models.plus.refiner_loss import draw_examples, refiner_loss
+from mmunkad.models.rules.base import CONFIDENT
 
-SAME_BOX = 0.6  # of boxes with this IoU, the refiner gets only the best
+SAME_BOX, SAME_OBJECT = 0.6, 0.3  # IoUs
+
+
+def boxes_to_refine(boxes: Tensor, scores: Tensor, foreground: Tensor, count: int) -> Tensor:
+    """The indices of one image's best `count` distinct boxes; in a crowd, of 1.5 for each confident object."""
+    confident = (foreground > CONFIDENT) & (scores > 0)
+    objects = len(nms(boxes[confident], scores[confident], SAME_OBJECT))
+    return nms(boxes, scores, SAME_BOX)[: max(count, 3 * objects // 2)]
 
 
 def with_second_opinion(logits: Tensor, opinion: Tensor) -> Tensor:
@@ -41,7 +49,7 @@ class PlusRoIHead(FastRoIHead):
     ) -> None:
         super().__init__(**head)
         self.memory = memory and MODELS.build(memory, default_args={"num_known": self.bbox_head.num_known})
-        self.refiner = refiner and MODELS.build(refiner, default_args={"num_classes": self.bbox_head.num_classes})
+        self.refiner: Any = refiner and MODELS.build(refiner, default_args={"num_classes": self.bbox_head.num_classes})
         self.second_look, self.looks_at_pixels = second_look, bool(refiner)
 
     def loss(self, x: Sequence[Tensor], proposals: list[InstanceData], samples: SampleList) -> dict[str, Tensor]:
@@ -70,8 +78,9 @@ class PlusRoIHead(FastRoIHead):
     def _refine(self, x: Sequence[Tensor], outputs: NetworkOutputs, sizes: Tensor) -> NetworkOutputs:
         """Each image's best distinct boxes get the refiner's answers. The others stay, with a fit of 0."""
         boxes, logits = outputs.boxes[:, :, 0].clone(), outputs.logits.clone()
-        scores = outputs.objectness.sigmoid() * (1 - logits.softmax(2)[..., -1] + 1e-4).sqrt()
-        best = [nms(*image, SAME_BOX)[: self.test_cfg.refined] for image in zip(boxes, scores, strict=True)]
+        foreground = 1 - logits.softmax(2)[..., -1]
+        scores = outputs.objectness.sigmoid() * (foreground + 1e-4).sqrt()
+        best = [boxes_to_refine(*image, self.test_cfg.refined) for image in zip(boxes, scores, foreground, strict=True)]
         refined = self.refiner(x, [own[rows] for own, rows in zip(boxes, best, strict=True)])
         images, rows = torch.cat([torch.full_like(own, index) for index, own in enumerate(best)]), torch.cat(best)
         moved = refined.boxes.clamp(min=0).minimum(sizes.to(boxes).tile(2)[images])
