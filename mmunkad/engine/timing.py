@@ -1,6 +1,7 @@
 """Short trials that measure how fast a stage runs on this machine. They leave the runner's model unfit for training."""
 
 import itertools
+import json
 import statistics
 import time
 from collections.abc import Callable, Iterable
@@ -8,13 +9,13 @@ from typing import Any
 
 import torch
 
+from mmunkad.checkpoints.model_file import read_record
 from mmunkad.engine import loop_configs
 from mmunkad.engine.runner import StageRunner
 from mmunkad.engine.weights import load_starting_weights
 from mmunkad.models.detector import Batch
 
-WARM_UP = 2
-TRIAL_IMAGES, TRIAL_STEPS = 5, 12
+TRIAL_IMAGES, TRIAL_STEPS = 6, 20
 UPDATE = 1.1  # a whole step, over its forward and backward passes
 
 
@@ -33,8 +34,14 @@ def seconds_an_image(runner: StageRunner) -> tuple[float, float]:
 
 
 def seconds_a_step(runner: StageRunner) -> float:
-    """This fills the feature cache first, as training would."""
-    model = runner.detector
+    """From an earlier stage that trained the same parts, or else by a trial, which fills the feature cache first."""
+    model, stage = runner.detector, runner.stage
+    for number in range(1, stage.number):
+        if (path := stage.run_dir.model(number)).is_file():
+            record = read_record(path)
+            steps = record.facts["steps"] - record.facts.get("resumed_at", 0)
+            if steps > TRIAL_STEPS and json.loads(record.config)["model"]["trains"] == list(model.trains):
+                return record.facts["seconds_training"] / steps
     load_starting_weights(runner.stage, model)
     batches = iter(runner.build_dataloader(loop_configs.for_training(runner.stage, runner.loader, 0)["dataloader"]))
 
@@ -46,10 +53,11 @@ def seconds_a_step(runner: StageRunner) -> float:
 
 
 def _seconds_each(work: Callable[[Any], Any], items: Iterable[Any]) -> float:
+    """The first half of the items only warms up."""
     times = [time.monotonic()]
     for item in items:
         work(item)
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         times.append(time.monotonic())
-    return statistics.median(after - before for before, after in itertools.pairwise(times[WARM_UP:]))
+    return statistics.median(after - before for before, after in itertools.pairwise(times[len(times) // 2 :]))

@@ -1,14 +1,16 @@
-"""`--budget`, with the machine's speed given. How well real runs keep to it is in docs/training.md."""
+"""`--budget`, with the machine's speed given."""
 
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import KNOWN
+from support import KNOWN, runner
 
 import mmunkad
 from mmunkad.apis.budget import fit_sizes
+from mmunkad.checkpoints.model_file import read_record
+from mmunkad.engine.timing import seconds_a_step
 from mmunkad.errors import UserError
 
 
@@ -33,7 +35,7 @@ def test_the_stages_share_the_time_and_a_second_run_keeps_the_plan(data, tmp_pat
     plan = json.loads((tmp_path / "budget.json").read_text())
     assert plan["settings"]["augmented.count"] == 66 - 48  # 55% of the time at 300 s an image, less the data's own
     # 32,100 s are left for steps, and the stages' usual lengths are 800, 2 x 700, 400 and 2 x 1,600.
-    assert [stage["steps"] for stage in plan["stages"]] == [2, 3, 1, 11]
+    assert [stage["steps"] for stage in plan["stages"]] == [1, 3, 1, 11]
     monkeypatch.setattr("mmunkad.apis.budget.seconds_a_step", lambda _: 1)
     capsys.readouterr()
     assert mmunkad.train(data, tmp_path, **options).metrics == first.metrics
@@ -52,3 +54,12 @@ def test_the_stages_share_the_time_and_a_second_run_keeps_the_plan(data, tmp_pat
 def test_a_budget_that_cannot_be_kept_is_refused(options, problem, data, tmp_path):
     with pytest.raises(UserError, match=problem):
         mmunkad.train(data, tmp_path, **options)
+
+
+@pytest.mark.integration
+def test_a_stage_is_timed_by_its_twin_or_else_by_a_trial(trained, data):
+    run = trained("unkad_plus")
+    facts = read_record(run / "stage2/final.pth").facts
+    assert seconds_a_step(runner("stage4_unkad_plus", run, data)) == facts["seconds_training"] / facts["steps"]
+    tried = runner("stage2_unkad_plus", run, data)
+    assert seconds_a_step(tried) > 0 and tried.detector.roi_head.refiner.classify.weight.grad.any()

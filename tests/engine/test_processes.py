@@ -97,12 +97,11 @@ def test_with_no_network_the_error_says_how_to_bring_the_weights(data, tmp_path)
     command = [TOOLS / "train.py", f"stage1_{RECIPE}", *options(RECIPE, tmp_path / "run", data)]
     done = run(*command, check=False, env=env)
     assert done.returncode == 1 and "MMUNKAD_WEIGHTS=FOLDER" in done.stdout and "Traceback" not in done.stdout
-    name = "vit_small_patch14_reg4_dinov2.lvd142m"
-    (tmp_path / name).mkdir()
-    shutil.copy(
-        hf_hub_download(f"timm/{name}", "model.safetensors", revision=PINNED[name][0]),
-        tmp_path / name / "model.safetensors",
-    )
+    trunk = "vit_small_patch14_reg4_dinov2.lvd142m"
+    for name, revision in ((trunk, PINNED[trunk][0]), ("resnet18.a1_in1k", "main")):
+        (tmp_path / name).mkdir()
+        file = hf_hub_download(f"timm/{name}", "model.safetensors", revision=revision)
+        shutil.copy(file, tmp_path / name / "model.safetensors")
     run(*command, env=env | {"MMUNKAD_WEIGHTS": str(tmp_path)})
     assert (tmp_path / "run/stage1/final.pth").is_file()
 
