@@ -14,7 +14,7 @@ from support import FP32, TOOLS, options, run, runner, same, weights
 
 from mmunkad.apis.stages import score_and_report
 from mmunkad.checkpoints.run_directory import RunDirectory
-from mmunkad.engine.hooks.labelling import label
+from mmunkad.engine.hooks.labelling import PseudoLabelHook
 from mmunkad.errors import UserError
 from mmunkad.models.pretrained import PINNED
 
@@ -114,9 +114,10 @@ def test_two_processes_label_and_score_as_one_does(recipe, data, tmp_path):
 
     third = runner(f"stage3_{recipe}", one, data, **FP32)
     third.detector.load_state_dict(weights(two, 3))
-    facts = label(third.loader, third.stage.train_images, one / "stage3", third.cfg.stage.labelling)
+    facts = PseudoLabelHook().close_stage(third.stage, third.loader)
     assert facts["tau_obj"] == pytest.approx(float(weights(two, 3)["rpn_head.tau_obj"]), abs=1e-4)
-    labels = [json.loads((work / "stage3/pseudo_labels.json").read_text())["annotations"] for work in (one, two)]
+    folders = third.stage.partial, two / "stage3"
+    labels = [json.loads((folder / "pseudo_labels.json").read_text())["annotations"] for folder in folders]
     rows = [[[box["image_id"], *box["bbox"]] for box in found] for found in labels]
     np.testing.assert_allclose(*rows, atol=0.1)
 
