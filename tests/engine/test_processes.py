@@ -112,7 +112,7 @@ def test_two_processes_label_and_score_as_one_does(recipe, data, tmp_path):
     command = ["-m", "mmunkad", "train", "--recipe", recipe, "--gpus", 2, "--device", "cpu"]
     assert "Scaling the original LR" in run(*command, *options(recipe, two, data, **FP32), env=env).stdout
 
-    third = runner(f"stage3_{recipe}", one, data, **FP32)
+    third = runner(f"stage3_{recipe}", two, data, **FP32)
     third.detector.load_state_dict(weights(two, 3))
     facts = PseudoLabelHook().close_stage(third.stage, third.loader)
     assert facts["tau_obj"] == pytest.approx(float(weights(two, 3)["rpn_head.tau_obj"]), abs=1e-4)
