@@ -82,7 +82,7 @@ def read_pixels(features_path: Path) -> Tensor:
 def is_whole(path: Path) -> bool:
     """Whether a cache file is there, and as long as its header says."""
     try:
-        shape, dtype, start = _read_header(path)
+        shape, dtype, start = read_header(path)
     except (OSError, ValueError, EOFError):
         return False
     return path.stat().st_size == start + math.prod(shape) * dtype.itemsize
@@ -93,7 +93,7 @@ def _write(path: Path, values: Tensor) -> None:
         np.save(file, values.cpu().numpy())
 
 
-def _read_header(path: Path) -> tuple[tuple[int, ...], np.dtype, int]:
+def read_header(path: Path) -> tuple[tuple[int, ...], np.dtype, int]:
     """A file's shape and type, and where its values start."""
     with path.open("rb") as file:
         np.lib.format.read_magic(file)
@@ -103,7 +103,7 @@ def _read_header(path: Path) -> tuple[tuple[int, ...], np.dtype, int]:
 
 def _layout(path: Path) -> tuple[tuple[int, ...], np.dtype, int]:
     with _naming_damage(path):
-        return _read_header(path)
+        return read_header(path)
 
 
 @contextmanager

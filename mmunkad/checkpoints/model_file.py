@@ -24,6 +24,7 @@ from mmunkad.recipes import PACKAGE
 from mmunkad.runtime.palette import open_set_meta
 
 FORMAT = 2
+CALIBRATED = ("roi_head.rules.", "roi_head.memory.")  # what a closing hook sets anew
 ZOO_DIGESTS = PACKAGE / "weights/digests.json"  # each zoo model's key, and the `weights_digest` of its file
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from mmunkad.cache.augmented import AugmentedImage, without_augmented
+from mmunkad.cache.features import read_header
 from mmunkad.datasets.formats.coco_writer import coco_text
 from mmunkad.errors import UserError
 from mmunkad.runtime.files import write_text
@@ -68,10 +69,8 @@ class StoredProposals:
 
     def __init__(self, path: Path, images: int) -> None:
         try:
-            with path.open("rb") as file:
-                np.lib.format.read_magic(file)
-                (count, self._length, _), *_ = np.lib.format.read_array_header_1_0(file)
-                self._path, self._start = path, file.tell()
+            (count, self._length, _), _, self._start = read_header(path)
+            self._path = path
             if count != images or path.stat().st_size != self._start + images * self._length * ROW_BYTES:
                 raise ValueError("it has the wrong size")
         except ValueError as error:

@@ -10,7 +10,7 @@ from mmengine.config import Config
 from mmengine.dist import barrier, is_main_process
 from mmengine.model import is_model_wrapper
 
-from mmunkad.checkpoints.model_file import ModelRecord, load_model, load_weights
+from mmunkad.checkpoints.model_file import CALIBRATED, ModelRecord, load_model, load_weights
 from mmunkad.engine import loop_configs
 from mmunkad.engine.configure import configure, for_mmengine
 from mmunkad.engine.devices import DeviceRunner
@@ -22,7 +22,7 @@ from mmunkad.engine.logs import QuietRunner
 from mmunkad.engine.schedule import in_steps
 from mmunkad.engine.stage import Stage
 from mmunkad.engine.testing import load_tested_weights, write_metrics
-from mmunkad.engine.weights import CALIBRATED, load_starting_weights, save_stage
+from mmunkad.engine.weights import load_starting_weights, save_stage
 from mmunkad.errors import UserError
 from mmunkad.evaluation.metric import OpenSetMetric
 from mmunkad.models.detector import OpenSetFasterRCNN

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from mmengine.dataset import pseudo_collate
 
 from mmunkad.checkpoints.model_file import read_record
 from mmunkad.engine import loop_configs
@@ -25,7 +26,7 @@ def seconds_an_image(runner: StageRunner) -> tuple[float, float]:
     dataset, results = runner.loader.dataset(images, as_pixels=True), list[tuple[Any, Batch]]()
 
     def run_trunk(index: int) -> None:
-        batch = model.prepare({key: [value] for key, value in dataset[index].items()})
+        batch = model.prepare(pseudo_collate([dataset[index]]))
         results.append((model.extract_feat(batch.inputs), batch))
 
     with torch.no_grad():

@@ -9,7 +9,7 @@ from typing import Any
 from mmengine.logging import print_log
 from torch import nn
 
-from mmunkad.checkpoints.model_file import ModelRecord, load_model, read_record
+from mmunkad.checkpoints.model_file import CALIBRATED, ModelRecord, load_model, read_record
 from mmunkad.checkpoints.zoo import WEIGHTS, find_model
 from mmunkad.errors import UserError
 from mmunkad.recipes import DEFAULT_RECIPE
@@ -17,7 +17,7 @@ from mmunkad.structures.records import Task
 from mmunkad.structures.voc_classes import VOC_SPELLING
 
 AUTO = "auto"
-_CALIBRATED = ("rpn_head.tau_obj", "roi_head.rules.", "roi_head.memory.", "backbone.vit.")
+_NEVER_TAKEN = (*CALIBRATED, "rpn_head.tau_obj", "backbone.vit.")
 _BY_CLASS = ("roi_head.bbox_head.fc_cls.", "roi_head.refiner.classify.")
 _REGRESSION = "roi_head.bbox_head.fc_reg."
 
@@ -39,7 +39,7 @@ class WarmStart:
 
     def load_into(self, model: nn.Module, parts: Iterable[str], known: Iterable[str]) -> None:
         """Load each weight of `parts` that fits. Layers with a row for each class fit only the same class list."""
-        left_out: tuple[str, ...] = _CALIBRATED
+        left_out: tuple[str, ...] = _NEVER_TAKEN
         if list(known) != self.record.known:
             class_blind = json.loads(self.record.config)["model"]["roi_head"]["bbox_head"].get("reg_class_agnostic")
             left_out += _BY_CLASS if class_blind else (*_BY_CLASS, _REGRESSION)

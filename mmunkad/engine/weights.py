@@ -4,7 +4,15 @@ import copy
 import json
 from typing import Any
 
-from mmunkad.checkpoints.model_file import ModelRecord, config_text, load_model, load_weights, save_model, stored_config
+from mmunkad.checkpoints.model_file import (
+    CALIBRATED,
+    ModelRecord,
+    config_text,
+    load_model,
+    load_weights,
+    save_model,
+    stored_config,
+)
 from mmunkad.checkpoints.run_directory import FINAL
 from mmunkad.checkpoints.stock import load_stock
 from mmunkad.engine.keys import StageKeys
@@ -12,8 +20,6 @@ from mmunkad.engine.stage import HEADS, Stage
 from mmunkad.errors import UserError
 from mmunkad.models.detector import OpenSetFasterRCNN
 from mmunkad.runtime.files import write_text
-
-CALIBRATED = ("roi_head.rules.", "roi_head.memory.")  # what a closing hook sets anew
 
 
 def load_starting_weights(stage: Stage, model: OpenSetFasterRCNN) -> None:

@@ -48,9 +48,10 @@ class PseudoLabelHook(ClosingHook):
 
     def settings(self, stage: Stage) -> list[Any]:
         cfg, labelling = stage.cfg, self._labelling(stage)
-        uses_held_out = labelling["by_detector"] or labelling.get("stranger_than") is not None
-        calibration = CalibrationHook().settings(stage) if labelling["by_detector"] else []
-        if uses_held_out and not calibration:
+        calibration = []
+        if labelling["by_detector"]:
+            calibration = CalibrationHook().settings(stage)
+        elif labelling.get("stranger_than") is not None:
             calibration = [image_set_digest(stage.task.calibration), cfg.model.roi_head.get("memory")]
         return [labelling, cfg.model.test_cfg.rpn, cfg.test_dataloader.dataset.pipeline, *calibration]
 
