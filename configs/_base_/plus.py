@@ -9,6 +9,7 @@ warm_start = "auto"
 sizing = dict(tiles=None, most_tiles=4, object_patches=2.5, mosaic_share=0.25)
 augmented = dict(count=None, total_tiles=2000, most_per_image=2, flip=True)
 mosaics = dict(share=None)
+closer_look = dict(most_tiles=16, object_size=None, image_pixels=None)
 
 model = dict(
     least_box_size=14,

@@ -15,6 +15,7 @@ from mmdet.structures import DetDataSample
 from mmengine.dataset import pseudo_collate
 from mmengine.registry import DefaultScope
 
+from mmunkad.apis.closer_look import zoom_rule, zoomed_model, zoomed_steps
 from mmunkad.checkpoints.loading import load_detector
 from mmunkad.datasets.transforms import with_our_reader
 from mmunkad.errors import UserError
@@ -22,6 +23,7 @@ from mmunkad.models.detector import Batch
 from mmunkad.recipes import DEFAULT_RECIPE
 from mmunkad.runtime.images import Photo, unused_pages
 from mmunkad.runtime.photos import find_photos
+from mmunkad.structures.detections import ImageDetections
 
 logger = logging.getLogger(__name__)
 
@@ -50,8 +52,8 @@ class OpenSetDetector:
     ) -> None:
         self.loaded = load_detector(model, rule, false_alarms, device, precision, conf)
         self.model, self.known = self.loaded.model, tuple(self.loaded.record.known)
-        with DefaultScope.overwrite_default_scope("mmdet"):
-            self.pipeline = Compose(with_our_reader(self.loaded.cfg.test_dataloader.dataset.pipeline))
+        self._steps = with_our_reader(self.loaded.cfg.test_dataloader.dataset.pipeline)
+        self.pipeline, self._zoom_rule = _composed(self._steps), zoom_rule(self.loaded.cfg)
 
     def __call__(self, images: Photo | Iterable[Photo], keep_all: bool = False) -> list[DetDataSample]:
         """One sample for each file, each photo in a folder, each file's bytes, each RGB array and each PIL image.
@@ -64,15 +66,31 @@ class OpenSetDetector:
     def stream(self, images: Photo | Iterable[Photo], keep_all: bool = False) -> Iterator[DetDataSample]:
         """As calling the detector, but one sample at a time."""
         for item in _items(images):
-            with torch.no_grad():
-                (sample,) = self.model.test_step(pseudo_collate([self.pipeline(item)]))
+            sample = self._detect(item)
             if not keep_all:
                 sample.pred_instances = sample.pred_instances[sample.pred_instances.kept]
             yield sample
 
+    @torch.no_grad()
+    def _detect(self, item: dict[str, Any]) -> DetDataSample:
+        read, *steps = self.pipeline.transforms
+        photo = read(item)
+        (sample,) = self.model.test_step(pseudo_collate([Compose(steps)(dict(photo))]))
+        height, width = sample.ori_shape
+        zoom = self._zoom_rule(width, height, ImageDetections.of(sample.pred_instances)) if self._zoom_rule else 1
+        if zoom > 1:
+            closer = _composed(zoomed_steps(self._steps[1:], zoom))(photo)
+            (sample,) = zoomed_model(self.model, zoom).test_step(pseudo_collate([closer]))
+        return sample
+
     def prepare(self, images: Photo | Iterable[Photo]) -> Batch:
         """The first step of prediction, for all the images at once. `model.network` and `model.postprocess` follow."""
         return self.model.prepare(pseudo_collate([self.pipeline(item) for item in _items(images)]))
+
+
+def _composed(steps: list[Any]) -> Compose:
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        return Compose(steps)
 
 
 def _items(images: Any) -> Iterator[dict[str, Any]]:

@@ -18,17 +18,19 @@ PATCH_SIZE = 14
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 
 
-def small_object_size(images: ImageSet) -> float:
-    """The side of a small object over the side of its image, both as the square root of an area.
-
-    It is the median of the class with the smallest boxes, or the lower quartile of all boxes if that is smaller.
-    """
+def object_sizes(images: ImageSet) -> tuple[np.ndarray, np.ndarray]:
+    """The side of each object over the side of its image, both as the square root of an area; and its label."""
     sizes, labels = [], []
     for image in images.images:
         boxes = image.boxes[~image.crowd]
         sizes.append(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1) / (image.width * image.height)))
         labels.append(image.labels[~image.crowd])
-    size, label = np.concatenate(sizes), np.concatenate(labels)
+    return np.concatenate(sizes), np.concatenate(labels)
+
+
+def small_object_size(images: ImageSet) -> float:
+    """The median of the class with the smallest boxes, or the lower quartile of all boxes if that is smaller."""
+    size, label = object_sizes(images)
     return float(min(np.quantile(size, 0.25), *(np.median(size[label == each]) for each in np.unique(label))))
 
 
@@ -54,7 +56,7 @@ def stored_tiles(model: Path) -> float | None:
 
 
 def set_sizes(cfg: Config, images: ImageSet) -> None:
-    """Fill in what `cfg.sizing` and `cfg.augmented` leave open, and give the pipelines their size."""
+    """Fill in what `sizing`, `augmented` and `closer_look` leave open, and give the pipelines their size."""
     sizing, augmented, tile_patches = cfg.sizing, cfg.augmented, (cfg.model.backbone.size // PATCH_SIZE) ** 2
     if sizing.tiles is None:
         sizing.tiles = tiles_for(images, tile_patches, sizing.object_patches, sizing.most_tiles)
@@ -66,6 +68,10 @@ def set_sizes(cfg: Config, images: ImageSet) -> None:
         augmented.count = augmented_count(count, sizing.tiles, augmented.total_tiles, augmented.most_per_image)
     if cfg.mosaics.share is None:  # they supply small objects, where neither the data nor its augmented images do
         cfg.mosaics.share = 0 if sizing.tiles > 1 or augmented.count else sizing.mosaic_share
+    if (look := cfg.get("closer_look")) and look.object_size is None:
+        look.object_size = float(np.median(object_sizes(images)[0]))
+    if look and look.image_pixels is None:
+        look.image_pixels = max(image.width * image.height for image in images.images)
 
 
 def most_pixels(cfg: Config) -> int:

@@ -11,15 +11,19 @@ from mmunkad.errors import UserError, counted
 
 
 @cache
+def cpu_flags() -> frozenset[str]:
+    cpuinfo = Path("/proc/cpuinfo")
+    return frozenset(cpuinfo.read_text().split() if cpuinfo.exists() else ())
+
+
+@cache
 def has_bf16(device_type: str) -> bool:
     """Whether the processor multiplies bf16 natively. Emulated bf16 is slower than fp32."""
     if device_type == "cuda":
         return torch.cuda.get_device_capability()[0] >= 8
-    cpuinfo = Path("/proc/cpuinfo")
     return (
         device_type == "cpu"
-        and cpuinfo.exists()
-        and not {"avx512_bf16", "amx_bf16"}.isdisjoint(cpuinfo.read_text().split())
+        and not cpu_flags().isdisjoint({"avx512_bf16", "amx_bf16"})
         and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
 

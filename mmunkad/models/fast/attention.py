@@ -5,6 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mmunkad.models.precision import cpu_flags
+
+
+def beats_fused_attention(device: torch.device) -> bool:
+    """PyTorch's own kernel is the faster one on a GPU, and from release 2.6 on a CPU with Intel's AMX."""
+    return device.type == "cpu" and not ("amx_bf16" in cpu_flags() and torch.__version__ >= "2.6")
+
 
 class AttentionByHead(nn.Module):
     """timm's attention as plain products, one head at a time.

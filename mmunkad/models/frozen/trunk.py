@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from mmunkad.cache.features import CachedFeatures
 from mmunkad.errors import UserError
-from mmunkad.models.fast.attention import AttentionByHead
+from mmunkad.models.fast.attention import AttentionByHead, beats_fused_attention
 from mmunkad.models.precision import full_precision
 from mmunkad.models.pretrained import pretrained_model
 
@@ -60,7 +60,7 @@ class FrozenViT(BaseModule):
         """A copy that is cast once, where autocast would cast every weight for every image."""
         if device not in self._bf16_copies:
             vit = copy.deepcopy(self.vit).bfloat16().eval()
-            if device.type == "cpu":
+            if beats_fused_attention(device):
                 for block in vit.blocks:
                     block.attn = AttentionByHead(block.attn)
             self._bf16_copies[device] = vit
