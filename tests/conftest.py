@@ -13,7 +13,7 @@ from mmunkad.datasets.builtin import builtin_folder
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
-TORCH_FREE = ("tests", "cache", "data", "datasets", "evaluation", "report", "runtime", "structures")
+TORCH_FREE = ("tests", "cache", "data", "datasets", "evaluation", "report", "review", "runtime", "structures")
 
 
 @pytest.fixture(scope="session", autouse=True)

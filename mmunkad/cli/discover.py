@@ -1,6 +1,7 @@
 """`mmunkad discover`: the objects that a data set's labels missed."""
 
 import argparse
+import shlex
 from pathlib import Path
 
 from mmunkad.apis.custom import import_custom
@@ -26,3 +27,4 @@ def run(args: argparse.Namespace) -> None:
     found = discover(args.path, args.out, args.model, args.known, args.hide, args.split, **options)
     unknown = len(found.boxes) - found.missed
     print(f"{found.missed} likely missed boxes and {unknown} unknown objects; see {args.out / GALLERY}")
+    print(f"To name them: {shlex.join(['mmunkad', 'review', str(args.out)])}")

@@ -25,6 +25,8 @@ COMMANDS = {
     "compare": "make the paper's tables and a report for trained runs",
     "check": "report what a data set holds, and its problems",
     "discover": "find the objects that a data set's labels missed",
+    "review": "name what discover found, in the browser; then teach it, or write the data set",
+    "teach": "teach a model new classes from a few boxes, in seconds",
     "cache": "show or clear the feature cache",
 }
 

@@ -160,6 +160,14 @@ def _turned(box: Box, orientation: int, width: int, height: int) -> Box:
     return box._replace(corners=(x1, y1, x2, y2))
 
 
+def as_annotated(boxes: list[Box], entry: Entry, record: ImageRecord) -> list[Box]:
+    """Boxes on the upright image, in the pixels that `entry` counts in. It undoes `_turned`."""
+    if entry.upright or entry.size in (None, (record.width, record.height)):
+        return boxes
+    back = {6: 8, 8: 6}.get(orientation := inspect_image(entry.path)[2], orientation)
+    return [_turned(box, back, record.height, record.width) for box in boxes]
+
+
 def _repaired(source: Source, entry: Entry, boxes: list[Box], width: int, height: int) -> list[Box]:
     def warn(kind: str, box: Box) -> None:
         corners = ", ".join(f"{value:g}" for value in box.corners)

@@ -1,6 +1,7 @@
 """Which classes are known. Classes are always matched by name, never by position."""
 
 import csv
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -44,6 +45,21 @@ def select_known(known: Names, classes: Sequence[str], where: object, hide: Name
     if not (chosen := names if hide is None else tuple(name for name in classes if name not in names)):
         raise UserError("the list of known classes is empty; leave at least one")
     return chosen
+
+
+def refuse_look_alikes(names: Sequence[str], classes: Sequence[str], owner: object) -> None:
+    """Stop at a new name that differs from one of `owner`'s `classes`, or from another new one, only in case or spacing."""
+
+    def bare(name: str) -> str:
+        return re.sub(r"[\s_-]", "", name.casefold())
+
+    spellings = {bare(name): name for name in classes}
+    for name in (name for name in names if name not in classes):
+        if (other := spellings.setdefault(bare(name), name)) != name:
+            raise UserError(
+                f'{owner}: "{name}" differs from the class "{other}" only in case or spacing; spell it "{other}" if it '
+                "is that class, or else give it a name of its own"
+            )
 
 
 def respell(image_set: ImageSet, wanted: Sequence[str]) -> ImageSet:

@@ -30,6 +30,18 @@ def group_by_appearance(embeddings: np.ndarray, similarity: float = 0.45, smalle
     return np.where(groups >= 0, ranks[groups], -1)
 
 
+def smaller_half(embeddings: np.ndarray) -> np.ndarray:
+    """A mask of the smaller of the two most unlike parts of at least two `embeddings`, by 2-means."""
+    centred = embeddings - embeddings.mean(0)
+    side = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1] > 0
+    for _ in range(10):
+        if side.all() or not side.any():  # they are all the same
+            return np.arange(len(side)) >= (len(side) + 1) // 2
+        one, other = centred[side].mean(0), centred[~side].mean(0)
+        side = (centred - (one + other) / 2) @ (one - other) > 0
+    return side if 2 * side.sum() <= len(side) else ~side
+
+
 def likeness(embeddings: np.ndarray, examples: np.ndarray, skip: int = 0, neighbours: int = 3) -> np.ndarray:
     """The mean similarity of each embedding to its nearest `examples`, past the `skip` very nearest."""
     parts = (embeddings[start : start + CHUNK] @ examples.T for start in range(0, len(embeddings), CHUNK))

@@ -1,5 +1,6 @@
 """The boxes that `discover` proposes for a data set, and the COCO file that adds them to it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ class Discovery:
     images: ImageSet
     boxes: Detections  # best first; a label below `images.num_known` is a likely missed box of that class
     groups: np.ndarray  # (n,) an unknown object's group, from 0 by falling size; -1 for none
+    embeddings: np.ndarray  # (n, C) unit vectors
 
     @property
     def missed(self) -> int:
@@ -33,8 +35,11 @@ class Discovery:
         in_group = len(known) + np.where(self.groups < 0, count, self.groups)
         return names, np.where(self.boxes.labels < len(known), self.boxes.labels, in_group)
 
-    def write_coco(self, path: Path) -> None:
-        """The original boxes, then the proposed ones, which have a `score` and `"proposed": true`."""
+    def write_coco(self, path: Path, splits: Mapping[str, set[str]]) -> None:
+        """The original boxes, then the proposed ones, which have a `score` and `"proposed": true`.
+
+        Each image has its `path` and its `splits`, so that the file can be trained on where it lies.
+        """
         names, labels = self.categories()
         order = np.argsort(self.boxes.images, kind="stable")
         per_image = np.split(order, np.searchsorted(self.boxes.images[order], np.arange(1, len(self.images.images))))
@@ -49,4 +54,8 @@ class Discovery:
                 {"score": original + self.boxes.scores[rows].tolist(), "proposed": original + [True] * len(rows)}
             )
         whole = ImageSet(self.images.name, names, self.images.num_known, tuple(records))
-        write_text(path, coco_text(whole, info={"mmunkad_format": FORMAT}, extras=extras))
+        places = [
+            {"path": str(record.path), "splits": [split for split, own in splits.items() if record.name in own]}
+            for record in records
+        ]
+        write_text(path, coco_text(whole, info={"mmunkad_format": FORMAT}, extras=extras, image_extras=places))

@@ -64,4 +64,4 @@ def search(loader: ImageLoader, model_classes: list[str], images: ImageSet) -> D
     rows = np.array([row for row in np.argsort(-found.scores, kind="stable") if not is_a_part(row)], np.int64)
     found, groups = found[rows], np.full(len(rows), -1)
     groups[found.labels == unknown] = group_by_appearance(embeddings[rows][found.labels == unknown])
-    return Discovery(images, found, groups)
+    return Discovery(images, found, groups, embeddings[rows])

@@ -6,6 +6,7 @@ from typing import Any
 
 from pycocotools import mask as masks
 
+from mmunkad.datasets.formats import discovered
 from mmunkad.datasets.formats.export import Export, subset_names
 from mmunkad.datasets.formats.parsing import to_flag, to_number, to_size
 from mmunkad.datasets.formats.shapes import OUTLINES, Corners, around_points, around_rotated
@@ -41,6 +42,8 @@ def _has_box(item: dict[str, Any]) -> bool:
 
 def read_coco(source: Source, file: Path, data: dict[str, Any], export: Export | None = None) -> None:
     """Add one file's images to `source`. With no `export`, they are not looked for."""
+    if discovered.is_ours(data):
+        data = discovered.without_unnamed_groups(source, file, data)
     categories = _read_categories(source, file, data)
     for key, name in categories.items():
         # Splits may number their classes differently; such an id stands for no one class.
@@ -120,6 +123,8 @@ def _read_images(source: Source, file: Path, data: dict[str, Any], export: Expor
                 split = export.split_of(file)  # the file is named after its image
             entry = entries[key] = Entry(name, if_missing / name, file, None, key, (split,) if split else ())
             entry.size, entry.upright = to_size(item.get("width"), item.get("height")), stale_sizes
+            if discovered.is_ours(data) and discovered.take_place_and_splits(entry, item):
+                continue
             if export and (image := export.finder.named(name, file, subsets, split)):
                 entry.name, entry.path = name if name.endswith(image.name) else plain_name(name), image
     return entries

@@ -32,11 +32,11 @@ def is_names_file(file: Path) -> bool:
 def read_yolo_yaml(file: Path, config: dict[str, Any], export: Export) -> Source:
     """Read the splits that a `data.yaml` names: each is a folder, a list of images in a file, or several of these."""
     source = Source(file, FORMAT, files={file})
-    root = config["path"] if isinstance(config.get("path"), str) and config["path"] not in _NO_VALUE else ""
+    root = yaml_root(config)
     texts: dict[Path, str] = {}
-    for key, split, text in _splits(file, config):
+    for key, split, text in yaml_splits(file, config):
         where = f'{file}: {key}: "{text}"'
-        place = _find(source, text, file.parent, root)
+        place = find_path(source, text, file.parent, root)
         if place is None and (split == "test" or (split == "val" and _is_roboflow_with_no_val(file, config))):
             source.warn("splits that are not on disk were left out", where)
             continue
@@ -52,7 +52,7 @@ def read_yolo_yaml(file: Path, config: dict[str, Any], export: Export) -> Source
                 source.entries.append(Entry("/".join(image.parts[len(place.parts) :]), image, file, splits=(split,)))
         else:
             source.entries += [
-                Entry(i.name, i, file, splits=(split,)) for i in _listed(source, place, file.parent, root)
+                Entry(i.name, i, file, splits=(split,)) for i in listed_images(source, place, file.parent, root)
             ]
     folders = {file.parent, *(place.parent / "labels" for place in texts), *texts}
     names_files = [other for folder in sorted(folders) for other in export.files_in(folder) if is_names_file(other)]
@@ -76,7 +76,7 @@ def read_yolo_folder(export: Export) -> Source:
     stems = {image.stem for image in images}
     beside = [file for file in export.files(".txt") if file.parent == export.root and file.stem not in stems]
     splits = splits_among(file.stem for file in beside)
-    lists = {file: set(_listed(source, file, export.root)) for file in beside if file.stem in splits}
+    lists = {file: set(listed_images(source, file, export.root)) for file in beside if file.stem in splits}
     for image in images:
         if lists:
             own = tuple(splits[file.stem] for file, listed in lists.items() if image in listed) or (UNLISTED,)
@@ -89,7 +89,12 @@ def read_yolo_folder(export: Export) -> Source:
     return source
 
 
-def _splits(file: Path, config: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+def yaml_root(config: dict[str, Any]) -> str:
+    """The folder that the splits' paths count from."""
+    return config["path"] if isinstance(config.get("path"), str) and config["path"] not in _NO_VALUE else ""
+
+
+def yaml_splits(file: Path, config: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
     """Each key that names a split, that split, and each path that the key has."""
     splits = splits_among(config)
     for key, value in config.items():
@@ -151,7 +156,7 @@ def _set_classes(source: Source, names: dict[int, str]) -> None:
             source.warn("categories with the same name were joined", f'{source.path}: class {key}, "{name}"')
 
 
-def _find(source: Source, text: str, home: Path, root: str = "") -> Path | None:
+def find_path(source: Source, text: str, home: Path, root: str = "") -> Path | None:
     """Where a path leads that may have been written for another place. What lies in the export's folder comes first.
 
     Roboflow writes `../train/images`, CVAT `data/obj_train_data/1.jpg`, and a copied export the original's path. So the
@@ -177,13 +182,13 @@ def _find(source: Source, text: str, home: Path, root: str = "") -> Path | None:
     return None
 
 
-def _listed(source: Source, file: Path, home: Path, root: str = "") -> Iterator[Path]:
+def listed_images(source: Source, file: Path, home: Path, root: str = "") -> Iterator[Path]:
     source.files.add(file)
     for number, line in read_lines(file):
         text = line.replace("\\", "/")
         beside = Path(os.path.normpath(os.path.join(file.parent, text)))
         is_beside = not os.path.isabs(text) and not text.startswith("..") and os.path.isfile(beside)
-        image = beside if is_beside else _find(source, text, home, root) or beside
+        image = beside if is_beside else find_path(source, text, home, root) or beside
         if os.path.isfile(image):
             yield image
         else:

@@ -34,7 +34,7 @@ class _LongRow(NamedTuple):
 def read_labels(
     source: Source, export: Export, also_in: Sequence[Path], not_labels: Collection[Path], long_rows: str | None
 ) -> None:
-    """Fill each entry from its label file: in the twin of its folder, beside it, or in one of `also_in`.
+    """Fill each entry from its label file: in one of its `label_folders`, or of `also_in`.
 
     `long_rows` is `BOXES` or `POLYGONS` if the data set says which it holds.
     """
@@ -42,7 +42,7 @@ def read_labels(
 
     @cache
     def places(folder: Path) -> list[dict[str, list[Path]]]:
-        folders = dict.fromkeys([*_twins(folder), folder, *also_in])
+        folders = dict.fromkeys([*label_folders(folder), *also_in])
         for place in folders.keys() - labels_in.keys():
             labels_in[place] = {}
             for file in export.files_in(place):
@@ -75,14 +75,14 @@ def read_labels(
             source.files.add(file)
 
 
-def _twins(image_folder: Path) -> list[Path]:
-    """The folder with `labels` in place of its last `images`, as Ultralytics has it."""
+def label_folders(image_folder: Path) -> list[Path]:
+    """The folder with `labels` in place of its last `images`, as Ultralytics has it; and then the folder itself."""
     parts = image_folder.parts
     for index in reversed(range(len(parts))):
         if parts[index].lower() in ("images", "jpegimages"):
             names = sorted(name for name in os.listdir(Path(*parts[:index])) if name.lower() == "labels")
-            return [Path(*parts[:index], name, *parts[index + 1 :]) for name in names]
-    return []
+            return [*(Path(*parts[:index], name, *parts[index + 1 :]) for name in names), image_folder]
+    return [image_folder]
 
 
 def _read_rows(source: Source, entry: Entry) -> list[_LongRow]:
