@@ -48,7 +48,7 @@ def select_known(known: Names, classes: Sequence[str], where: object, hide: Name
 
 
 def refuse_look_alikes(names: Sequence[str], classes: Sequence[str], owner: object) -> None:
-    """Stop at a new name that differs from one of `owner`'s `classes`, or from another new one, only in case or spacing."""
+    """Stop at a new name that differs only in case or spacing from one of `owner`'s `classes`, or from another."""
 
     def bare(name: str) -> str:
         return re.sub(r"[\s_-]", "", name.casefold())

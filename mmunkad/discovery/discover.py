@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from mmunkad.checkpoints.loading import load_detector
+from mmunkad.checkpoints.zoo import WEIGHTS
 from mmunkad.datasets.classes import Names, hide_unknown
 from mmunkad.datasets.task import choose_images, read_data_set
 from mmunkad.discovery.findings import DECISIONS, FINDINGS, Origin, write_findings
-from mmunkad.checkpoints.zoo import WEIGHTS
 from mmunkad.discovery.gallery import write_gallery
 from mmunkad.discovery.result import Discovery
 from mmunkad.discovery.search import search
@@ -26,7 +26,9 @@ def discover(
     if out.resolve().is_relative_to(data) or (out / RESULTS).resolve() == data:
         raise UserError(f"{out}: the results would become part of {path}; give an --out outside it")
     if (out / DECISIONS).exists():
-        raise UserError(f"{out}: holds the decisions of a review, which are about its present boxes; give another --out")
+        raise UserError(
+            f"{out}: holds the decisions of a review, which are about its present boxes; give another --out"
+        )
     data_set = read_data_set(path)
     images = hide_unknown(choose_images([data_set], known, split, None, hide))
     loaded = load_detector(model, **options)

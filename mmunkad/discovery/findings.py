@@ -37,7 +37,9 @@ def write_findings(found: Discovery, origin: Origin, path: Path) -> None:
     photos = [(image.name, str(image.path), image.width, image.height) for image in images.images]
     about = {"format": FORMAT, "origin": asdict(origin), "name": images.name, "classes": images.known, "images": photos}
     with atomic_path(path) as partial:
-        save_file({key: np.ascontiguousarray(value) for key, value in arrays.items()}, partial, {"mmunkad": json.dumps(about)})
+        save_file(
+            {key: np.ascontiguousarray(value) for key, value in arrays.items()}, partial, {"mmunkad": json.dumps(about)}
+        )
 
 
 def read_findings(folder: Path) -> tuple[Discovery, Origin]:
@@ -60,4 +62,6 @@ def read_findings(folder: Path) -> tuple[Discovery, Origin]:
     images = ImageSet(about["name"], tuple(about["classes"]), len(about["classes"]), records)
     kept = np.ones(len(arrays["scores"]), bool)
     boxes = Detections(arrays["images"], arrays["boxes"], arrays["scores"], arrays["labels"], kept)
-    return Discovery(images, boxes, arrays["groups"], arrays["embeddings"].astype(np.float32)), Origin(**about["origin"])
+    return Discovery(images, boxes, arrays["groups"], arrays["embeddings"].astype(np.float32)), Origin(
+        **about["origin"]
+    )

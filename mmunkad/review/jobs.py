@@ -68,7 +68,12 @@ class Jobs:
 
         lesson = self.review.teach(out := free_path(self.review.folder.absolute(), "model"), progress, **self.options)
         self.state = {"kind": "teach", "doing": "Trying the new model"}
-        return {"path": str(out), "table": lesson.rows(), "notes": lesson.advice(), "photos": self._before_and_after(out)}
+        return {
+            "path": str(out),
+            "table": lesson.rows(),
+            "notes": lesson.advice(),
+            "photos": self._before_and_after(out),
+        }
 
     def _before_and_after(self, taught: Path) -> list[list[str]]:
         from mmunkad.apis.detector import OpenSetDetector

@@ -1,7 +1,8 @@
 """The review page's server.
 
 It listens on loopback. Every address starts with a secret that only the printed link has, so neither another site in
-the same browser nor another user of the machine can reach it. Photos are asked for by the number of a box, never by path.
+the same browser nor another user of the machine can reach it. Photos are asked for by the number of a box,
+never by path.
 """
 
 import io

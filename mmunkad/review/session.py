@@ -64,7 +64,9 @@ class Review:
 
     def _checked(self, asked: dict[str, Any], board: Board) -> Decision:
         action, rows = asked.get("action"), asked.get("boxes")
-        if not (isinstance(rows, list) and rows and all(type(row) is int and 0 <= row < len(board.named) for row in rows)):
+        if not (
+            isinstance(rows, list) and rows and all(type(row) is int and 0 <= row < len(board.named) for row in rows)
+        ):
             raise UserError("Choose some boxes first.")
         if "pile" in asked and not ((pile := board.piles.get(str(asked["pile"]))) and np.isin(rows, pile.rows).all()):
             raise UserError("Another tab has changed this group. Look at it again, and then decide.")
@@ -83,7 +85,9 @@ class Review:
 
     def _name(self, text: Any, board: Board) -> str:
         name = plain_name(text) if isinstance(text, str) else ""
-        if not 0 < len(name) <= LONGEST_NAME or any(unicodedata.category(c) in ("Cc", "Cs", "Cn", "Zl", "Zp") for c in name):
+        if not 0 < len(name) <= LONGEST_NAME or any(
+            unicodedata.category(c) in ("Cc", "Cs", "Cn", "Zl", "Zp") for c in name
+        ):
             raise UserError(f"A name is one line of 1 to {LONGEST_NAME} characters.")
         if name.casefold() == "unknown" and name not in self.found.images.known:
             raise UserError('"unknown" is what the model calls these already. Give a class, or leave them.')

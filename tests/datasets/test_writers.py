@@ -3,7 +3,23 @@ import json
 import pytest
 import yaml
 from exports import (
-    ALL, TRAIN, VAL, as_coco, as_cvat, as_labelme, as_voc, as_yolo, coco, contents, cvat, labels, picture, pictures, put, xml, xmls,
+    ALL,
+    TRAIN,
+    VAL,
+    as_coco,
+    as_cvat,
+    as_labelme,
+    as_voc,
+    as_yolo,
+    coco,
+    contents,
+    cvat,
+    labels,
+    picture,
+    pictures,
+    put,
+    xml,
+    xmls,
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -30,7 +46,9 @@ def assert_holds(folder, wanted, slack=0):
     data_set = read_data_set(folder)
     assert all(image.path.is_relative_to(folder) for image in data_set.images.images)
     found = contents(data_set.images)
-    assert {stem: [box[0] for box in own] for stem, own in found.items()} == {s: [b[0] for b in own] for s, own in wanted.items()}
+    assert {stem: [box[0] for box in own] for stem, own in found.items()} == {
+        s: [b[0] for b in own] for s, own in wanted.items()
+    }
     for stem, boxes in wanted.items():
         assert [box[1:] for box in found[stem]] == [pytest.approx(box[1:], abs=slack + 0.01) for box in boxes]
     return data_set
@@ -66,13 +84,19 @@ def test_splits_stay(tmp_path, target):
 
 def test_coco_keeps_ids_masks_and_attributes(tmp_path):
     write_data_set(split_coco(tmp_path / "export"), ADDED, tmp_path / "out")
-    old, new = ({s: COCO(tmp_path / top / f"annotations/instances_{s}.json") for s in ("train", "val")} for top in ("export", "out"))
+    old, new = (
+        {s: COCO(tmp_path / top / f"annotations/instances_{s}.json") for s in ("train", "val")}
+        for top in ("export", "out")
+    )
     for split in old:
         assert new[split].imgs == old[split].imgs and new[split].dataset["info"] == {"year": 2020}
         assert all(new[split].anns[key] == box for key, box in old[split].anns.items())
         assert new[split].cats == old[split].cats | {52: {"id": 52, "name": NEW, "supercategory": ""}}
     added = [box for key, box in new["train"].anns.items() if key not in old["train"].anns]
-    assert [(box["id"], box["image_id"], box["category_id"], box["area"]) for box in added] == [(51, 10, 52, 400), (52, 12, 11, 800)]
+    assert [(box["id"], box["image_id"], box["category_id"], box["area"]) for box in added] == [
+        (51, 10, 52, 400),
+        (52, 12, 11, 800),
+    ]
 
 
 def test_cvat_keeps_its_other_shapes_and_declares_the_new_label(tmp_path):
@@ -94,7 +118,11 @@ def test_voc_gets_a_file_for_an_image_with_none_and_a_line_in_its_label_map(tmp_
     picture(root / "SegmentationClass/a.png")
     write_data_set(root, ADDED, tmp_path / "out")
     assert_holds(tmp_path / "out", {stem: WANTED[stem] for stem in TRAIN})
-    assert (tmp_path / "out/labelmap.txt").read_text("utf-8").splitlines()[1:] == ["cat:9,9,9::", "dog:8,8,8::", f"{NEW}:3,0,1::"]
+    assert (tmp_path / "out/labelmap.txt").read_text("utf-8").splitlines()[1:] == [
+        "cat:9,9,9::",
+        "dog:8,8,8::",
+        f"{NEW}:3,0,1::",
+    ]
     assert (tmp_path / "out/SegmentationClass/a.png").is_file()
 
 

@@ -6,6 +6,7 @@ import pytest
 from pycocotools.coco import COCO
 
 from mmunkad.cli.main import main
+from mmunkad.datasets.task import load_task
 from mmunkad.discovery import grouping
 
 pytestmark = pytest.mark.integration
@@ -49,3 +50,16 @@ def test_edits_survive_a_second_discovery(data, tmp_path):
     (tmp_path / "discovered.json").write_text(edited)
     main(command)
     assert "stars" in edited and (tmp_path / "discovered.old-1.json").read_text() == edited
+
+
+def test_discovered_json_is_a_data_set_where_it_lies(data, tmp_path, capsys):
+    main(["discover", str(data), "--known", "ball,crate", "--false-alarms", "2", "--out", str(tmp_path)])
+    path = tmp_path / "discovered.json"
+    path.write_text(path.read_text().replace('"unknown group 1"', '"tent"'))
+    main(["check", str(path)])
+    assert "have no name yet were left out" in "".join(capsys.readouterr())
+    task, original = load_task(path=path), load_task(path=data)
+    assert task.train.classes == ("ball", "crate", "tent")
+    assert any((image.labels == 2).any() for image in task.train.images)
+    for found, wanted in ((task.train, original.train), (task.tests["test"], original.tests["test"])):
+        assert [image.path for image in found.images] == [image.path for image in wanted.images]

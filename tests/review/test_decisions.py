@@ -86,7 +86,9 @@ def test_each_box_is_in_one_pile_and_each_undo_goes_one_step_back(tmp_path_facto
     for decision in decisions:
         history.append(piles(review))
         review.decide(decision)
-        assert sorted(row for key, rows in piles(review).items() if key[:5] != "like:" for row in rows) == list(range(12))
+        assert sorted(row for key, rows in piles(review).items() if key[:5] != "like:" for row in rows) == list(
+            range(12)
+        )
     assert piles(Review(review.folder)) == piles(review)
     for earlier in reversed(history):
         undo(review)
@@ -120,7 +122,12 @@ def test_the_written_data_and_the_examples_hold_the_named_boxes(review, tmp_path
     review.decide({"action": "correct", "boxes": [2], "corners": [1, 2, 300, 40]})
     review.decide({"action": "reject", "boxes": [3]})
     main(["review", str(review.folder), "--write", str(tmp_path / "new"), "--format", "yolo"])
-    cat, dog, fox, missed = ("cat", 10, 5, 40, 25), ("dog", 50, 0, 100, 50), ("fox", 7, 30, 27, 48), ("cat", 63, 30, 83, 48)
+    cat, dog, fox, missed = (
+        ("cat", 10, 5, 40, 25),
+        ("dog", 50, 0, 100, 50),
+        ("fox", 7, 30, 27, 48),
+        ("cat", 63, 30, 83, 48),
+    )
     corrected = ("fox", 1, 2, 100, 40)
     assert contents(read_data_set(tmp_path / "new").images) == {
         HOSTILE: [],
@@ -134,7 +141,14 @@ def test_the_written_data_and_the_examples_hold_the_named_boxes(review, tmp_path
 def test_only_the_page_itself_is_served(review):
     client, decision = make_app(review, "secret").test_client(), {"action": "reject", "boxes": [0]}
     assert client.get("/secret/crop/0").mimetype == "image/jpeg"
-    for path in ("/", "/overview", "/other/crop/0", "/secret/crop/12", "/secret/photo/../decisions.jsonl", "/secret/static/../server.py"):
+    for path in (
+        "/",
+        "/overview",
+        "/other/crop/0",
+        "/secret/crop/12",
+        "/secret/photo/../decisions.jsonl",
+        "/secret/static/../server.py",
+    ):
         assert client.get(path).status_code == 404
     assert client.get("/secret/overview", headers={"Host": "rebound.example"}).status_code == 400
     assert client.post("/secret/decide", json=decision, headers={"Origin": "http://localhost:1"}).status_code == 403

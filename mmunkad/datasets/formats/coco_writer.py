@@ -41,8 +41,8 @@ def coco_text(
         for row in zip(*(column.tolist() for column in columns), strict=True):
             more = {key: value for key, value in zip(extra, row[4:], strict=True) if value is not None}
             annotations.append(coco_annotation(len(annotations) + 1, image_id, *row[:4]) | more)
-    for item, more in zip(images, image_extras or (), strict=False):
-        item.update(more)
+    for item, fields in zip(images, image_extras or (), strict=False):
+        item.update(fields)
     categories = [{"id": key, "name": name, "supercategory": ""} for key, name in enumerate(image_set.classes, 1)]
     head = {"info": {"description": image_set.name, **(info or {})}, "licenses": [], "categories": categories}
     return json.dumps({**head, "images": images, "annotations": annotations})

@@ -25,7 +25,9 @@ def without_unnamed_groups(source: Source, file: Path, data: dict[str, Any]) -> 
     unnamed, kept = {str(item.get("id")) for item in data["categories"] if is_unnamed(item)}, []
     for item in data["annotations"]:
         if isinstance(item, dict) and str(item.get("category_id")) in unnamed:
-            source.warn("proposed boxes in groups that have no name yet were left out", f"{file}: annotation {item.get('id')}")
+            source.warn(
+                "proposed boxes in groups that have no name yet were left out", f"{file}: annotation {item.get('id')}"
+            )
             continue
         if isinstance(item, dict) and item.get("proposed"):
             source.warn("boxes that a model proposed were read as labels", f"{file}: annotation {item.get('id')}")

@@ -1,8 +1,8 @@
 """Writing a data set into a new folder, with boxes added.
 
 In its own format, the export is copied and the boxes are added to the copy's files, so all else in them stays. In
-another format, the images are laid out with empty annotation files, and all boxes are added in the same way. Each format
-is one module, with `image_folder`, `start` and `add`.
+another format, the images are laid out with empty annotation files, and all boxes are added in the same way. Each
+format is one module, with `image_folder`, `start` and `add`.
 """
 
 import os
@@ -56,7 +56,9 @@ def write_data_set(path: Path, added: Mapping[str, Sequence[Box]], out: Path, fo
     try:
         wanted, copy = {record.name: [*boxes_of(record, images), *new[record.name]] for record in images.images}, None
         if writer is WRITERS[own_format]:
-            notes = [f"{file} is no part of the data set, and was not copied" for file in copy_export(source, path, folder)]
+            notes = [
+                f"{file} is no part of the data set, and was not copied" for file in copy_export(source, path, folder)
+            ]
             copy = _read_if_self_contained(folder)
         if copy is None:
             shutil.rmtree(folder, ignore_errors=True)
@@ -106,7 +108,9 @@ def _read_if_self_contained(folder: Path) -> Source | None:
 
 
 def _losses(boxes: int) -> list[str]:
-    notes = ["the files were written afresh, with boxes, classes and splits; masks and attributes were not carried over"]
+    notes = [
+        "the files were written afresh, with boxes, classes and splits; masks and attributes were not carried over"
+    ]
     return notes + [f"left out {counted(boxes, 'box')} of crowds, or of images in no split list"] * bool(boxes)
 
 

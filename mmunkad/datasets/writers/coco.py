@@ -30,7 +30,9 @@ def start(folder: Path, images: Sequence[Placed], classes: Sequence[str]) -> Non
 
 
 def _next_id(items: Sequence[dict[str, Any]]) -> int:
-    return 1 + max((int(float(key)) for item in items if (key := str(item.get("id"))).replace(".0", "").isdecimal()), default=0)
+    return 1 + max(
+        (int(float(key)) for item in items if (key := str(item.get("id"))).replace(".0", "").isdecimal()), default=0
+    )
 
 
 def add(additions: Additions) -> None:

@@ -19,8 +19,13 @@ def start(folder: Path, images: Sequence[Placed], classes: Sequence[str]) -> Non
     root = with_children(Element("annotations"), version="1.1")
     project = SubElement(SubElement(root, "meta"), "project")
     with_children(project, name="data set", labels="", subsets="\n".join(by_split(images)))
+    tasks = SubElement(project, "tasks")
+    for key, split in enumerate(by_split(images)):  # Datumaro takes the splits from these
+        with_children(SubElement(tasks, "task"), id=str(key), name=split, subset=split)
     for key, (record, name, split) in enumerate(images):
-        SubElement(root, "image", id=str(key), name=name, subset=split, width=str(record.width), height=str(record.height))
+        SubElement(
+            root, "image", id=str(key), name=name, subset=split, width=str(record.width), height=str(record.height)
+        )
     put_xml(folder / "annotations.xml", root)
 
 

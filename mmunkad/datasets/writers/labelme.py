@@ -14,7 +14,7 @@ def image_folder(split: str) -> str:
 
 def start(folder: Path, images: Sequence[Placed], classes: Sequence[str]) -> None:
     for record, name, split in images:
-        content = {"version": "5.4.1", "flags": {}, "shapes": [], "imagePath": name, "imageData": None}
+        content: dict = {"version": "5.4.1", "flags": {}, "shapes": [], "imagePath": name, "imageData": None}
         content |= {"imageHeight": record.height, "imageWidth": record.width}
         put(folder / split / f"{Path(name).stem}.json", json.dumps(content, indent=2))
 

@@ -29,7 +29,9 @@ def copy_export(source: Source, path: Path, folder: Path) -> list[Path]:
     files = {file for file in source.all_files() if file.is_file() and not file.is_relative_to(cache_root() / "images")}
     others = set(list_files(path).files if path.is_dir() else ()) - files
     notes = ("readme", "license", LABEL_MAP)
-    stale = {file for file in others if file.suffix.lower() in LABEL_SUFFIXES and not file.name.lower().startswith(notes)}
+    stale = {
+        file for file in others if file.suffix.lower() in LABEL_SUFFIXES and not file.name.lower().startswith(notes)
+    }
     files |= others - stale
     root = os.path.commonpath([file.parent for file in files])
     for file in files:

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmunkad.runtime.zoom import LEAST_ZOOM, ZoomRule
+from mmunkad.structures.detections import ImageDetections
+
+RULE = ZoomRule(object_size=0.4, image_pixels=500 * 500, most=4)
+
+
+def squares(*sides, kept=True):
+    boxes = np.array([[0, 0, side, side] for side in sides], np.float32).reshape(-1, 4)
+    return ImageDetections(boxes, np.ones(len(sides)), np.zeros(len(sides), int), np.full(len(sides), kept))
+
+
+@pytest.mark.parametrize(
+    ("size", "found", "zoom"),
+    [
+        ((4000, 4000), squares(1600), 1),  # an ordinary photo from a good camera
+        ((4000, 4000), squares(800, 800), 1),  # two smallish objects
+        ((4000, 4000), squares(*[800] * 6), 2),  # a crowd of them
+        ((4000, 4000), squares(500), 3.2),
+        ((4000, 4000), squares(40), 4),
+        ((4000, 4000), squares(), 4),
+        ((4000, 4000), squares(2000, 100, 100), 2),  # the large object must still fit
+        ((4000, 4000), squares(1600, 10, kept=False), 1),  # the best guess counts if nothing is kept
+        ((1000, 1000), squares(10), 2),  # no more pixels to look at
+        ((500, 375), squares(10), 1),
+        ((12000, 1000), squares(1000), 3),  # a panorama gets the height of an ordinary photo
+    ],
+)
+def test_by_hand(size, found, zoom):
+    assert RULE(*size, found) == pytest.approx(zoom)
+
+
+@given(st.integers(1, 20_000), st.integers(1, 20_000), st.lists(st.floats(0, 1), max_size=10))
+def test_a_closer_look_is_worth_it_and_invents_no_pixels(width, height, shares):
+    zoom = RULE(width, height, squares(*(share * min(width, height) for share in shares)))
+    assert zoom == 1 or (LEAST_ZOOM <= zoom <= RULE.most and zoom**2 * RULE.image_pixels <= width * height * 1.0001)
