@@ -28,7 +28,7 @@ from mmunkad.checkpoints.run_directory import RunDirectory
 from mmunkad.checkpoints.zoo import WEIGHTS
 from mmunkad.cli.main import plain_errors
 from mmunkad.errors import UserError
-from mmunkad.recipes import CONFIGS, recipes, shipped_configs
+from mmunkad.recipes import CONFIGS, recipes
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -55,9 +55,11 @@ def shipped_run(recipe: str) -> dict[str, Any] | None:
     with safe_open(path, "pt") as file:
         run = json.loads(file.metadata()["run"])
     record = read_record(path)
-    older = f"stage1_{recipe}_format_1" in shipped_configs() and "sizing" not in json.loads(record.config)
-    option = f"{recipe}_format_1" if older else recipe
-    return run | {"megabytes": path.stat().st_size / 1e6, "known": record.known, "recipe": option}
+    return run | {
+        "megabytes": path.stat().st_size / 1e6,
+        "known": record.known,
+        "looks_closer": "closer_look" in json.loads(record.config),
+    }
 
 
 def documents() -> dict[Path, str]:
@@ -90,7 +92,10 @@ def documents() -> dict[Path, str]:
             ]
         models.append(model | {"In Collection": "UNKAD", "Metadata": {"Training Data": "VOC 2007"}})
     index = {"Collections": [{"Name": "UNKAD", "README": "README.md"}], "Models": models}
-    digests = {read_record(path).key: weights_digest(load_file(path)) for path in sorted(WEIGHTS.glob("*.safetensors"))}
+    digests = json.loads(ZOO_DIGESTS.read_bytes())  # those of earlier releases stay
+    digests |= {
+        read_record(path).key: weights_digest(load_file(path)) for path in sorted(WEIGHTS.glob("*.safetensors"))
+    }
     return texts | {
         ROOT / "mmunkad/weights" / ZOO_DIGESTS.name: json.dumps(digests, indent=1) + "\n",
         ROOT / "model-index.yml": "# Written by tools/publish.py.\n" + yaml.safe_dump(index, sort_keys=False),

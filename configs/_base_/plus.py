@@ -7,6 +7,8 @@ stage = dict(labelling=dict(deviations=1.0, nms_iou=0.3, break_even=4, stranger_
 warm_start = "auto"
 # What is None follows from the training data, by the rules in mmunkad/engine/sizing.py.
 sizing = dict(tiles=None, most_tiles=4, object_patches=2.5, mosaic_share=0.25)
+# Settings of the RPN's loss and of the rule: for fewer training `images` than these, and for more.
+by_data_size = dict(images=2000, background=(0.3, 0.05), strangers=(0.3, 1.0), unknown_thr=(0.15, 0.25))
 augmented = dict(count=None, total_tiles=2000, most_per_image=2, flip=True)
 mosaics = dict(share=None)
 closer_look = dict(most_tiles=16, object_size=None, image_pixels=None)
@@ -20,7 +22,7 @@ model = dict(
         upsample=2,
         anchor_generator=dict(scales=[2.3, 7, 23], ratios=[1.0], strides=[7]),
         bbox_coder=dict(type="SideDistanceCoder"),
-        loss_localisation=dict(type="LocalisationLoss", background=0.3),
+        loss_localisation=dict(type="LocalisationLoss"),
     ),
     roi_head=dict(
         type="PlusRoIHead",
@@ -33,13 +35,11 @@ model = dict(
                 type="NoveltyRule",
                 false_alarms=None,
                 known_thr=None,
-                unknown_thr=0.15,
                 most_unfamiliar=0.1,
                 highest_cut=0.85,
                 doubt=0.8,
                 fit=0.5,
                 foreground=0.5,
-                strangers=0.3,
             ),
         ),
     ),

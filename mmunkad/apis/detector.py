@@ -3,9 +3,10 @@
 import mmunkad.register  # noqa: F401
 
 # isort: split
+import copy
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from mmengine.dataset import pseudo_collate
 from mmengine.registry import DefaultScope
 
 from mmunkad.apis.closer_look import zoom_rule, zoomed_model, zoomed_steps
-from mmunkad.checkpoints.loading import load_detector
+from mmunkad.checkpoints.loading import LoadedModel, build_detector, load_detector
+from mmunkad.checkpoints.saving import save_detector
 from mmunkad.datasets.transforms import with_our_reader
 from mmunkad.errors import UserError
 from mmunkad.models.detector import Batch
@@ -24,6 +26,10 @@ from mmunkad.recipes import DEFAULT_RECIPE
 from mmunkad.runtime.images import Photo, unused_pages
 from mmunkad.runtime.photos import find_photos
 from mmunkad.structures.detections import ImageDetections
+from mmunkad.structures.records import ImageSet
+from mmunkad.teaching.examples import read_examples
+from mmunkad.teaching.lesson import Lesson
+from mmunkad.teaching.teach import teach
 
 logger = logging.getLogger(__name__)
 
@@ -50,10 +56,15 @@ class OpenSetDetector:
         precision: str = "auto",
         conf: float | None = None,
     ) -> None:
-        self.loaded = load_detector(model, rule, false_alarms, device, precision, conf)
-        self.model, self.known = self.loaded.model, tuple(self.loaded.record.known)
-        self._steps = with_our_reader(self.loaded.cfg.test_dataloader.dataset.pipeline)
-        self.pipeline, self._zoom_rule = _composed(self._steps), zoom_rule(self.loaded.cfg)
+        self._options: dict[str, Any] = {"rule": rule, "false_alarms": false_alarms, "conf": conf}
+        self._options |= {"device": device, "precision": precision}
+        self.lesson: Lesson | None = None  # what `teach` has just taught it
+        self._use(load_detector(model, **self._options))
+
+    def _use(self, loaded: LoadedModel) -> None:
+        self.loaded, self.model, self.known = loaded, loaded.model, tuple(loaded.record.known)
+        self._steps = with_our_reader(loaded.cfg.test_dataloader.dataset.pipeline)
+        self.pipeline, self._zoom_rule = _composed(self._steps), zoom_rule(loaded.cfg)
 
     def __call__(self, images: Photo | Iterable[Photo], keep_all: bool = False) -> list[DetDataSample]:
         """One sample for each file, each photo in a folder, each file's bytes, each RGB array and each PIL image.
@@ -82,6 +93,23 @@ class OpenSetDetector:
             closer = _composed(zoomed_steps(self._steps[1:], zoom))(photo)
             (sample,) = zoomed_model(self.model, zoom).test_step(pseudo_collate([closer]))
         return sample
+
+    def teach(
+        self, examples: str | Path | ImageSet, progress: Callable[[int, int], None] | None = None
+    ) -> "OpenSetDetector":
+        """A new detector that also knows the classes of `examples`, an export. This one stays as it is.
+
+        `progress` is called with how much is done, and of how much.
+        """
+        examples = examples if isinstance(examples, ImageSet) else read_examples(examples)
+        taught = copy.copy(self)
+        weights, record, samples, taught.lesson = teach(self.loaded, examples, progress)
+        taught._use(build_detector(weights, record, samples, self.loaded.path, **self._options))
+        return taught
+
+    def save(self, folder: str | Path) -> None:
+        """Write the whole model into `folder`, which `--model` and `OpenSetDetector` then take."""
+        save_detector(self.loaded, Path(folder))
 
     def prepare(self, images: Photo | Iterable[Photo]) -> Batch:
         """The first step of prediction, for all the images at once. `model.network` and `model.postprocess` follow."""

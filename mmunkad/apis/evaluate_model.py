@@ -13,6 +13,7 @@ from mmunkad.apis.detector import OpenSetDetector
 from mmunkad.apis.evaluate import Selection, write_result
 from mmunkad.checkpoints.model_file import ModelRecord
 from mmunkad.datasets.builtin import builtin_folder
+from mmunkad.datasets.classes import join
 from mmunkad.datasets.task import load_task
 from mmunkad.engine.sharing import progress_bar
 from mmunkad.engine.stage import data_key
@@ -63,9 +64,10 @@ def _images(selection: Selection, record: ModelRecord) -> tuple[ImageSet, Iterab
         selection = replace(selection, data=data, voc_coco=trained_on["voc_coco"])
     images, all_images, files = selection.read(record.known)
     by_default = len(selection.data) == 1 and not (selection.split or selection.image_list)
-    if by_default and len(images.images) == len(list(all_images())) and list(images.known) == record.known:
+    trained = record.known[: config["model"]["roi_head"]["bbox_head"]["num_classes"]]  # any others were taught
+    if by_default and len(images.images) == len(list(all_images())) and set(trained) <= set(images.known):
         with suppress(UserError):  # then it is not what the model was trained on
-            task = load_task(path=selection.data[0], known=record.known, seed=trained_on["seed"])
+            task = load_task(path=selection.data[0], known=trained, seed=trained_on["seed"])
             if data_key(task, config) == record.data_key:  # it has no test split, so training drew one
-                return task.tests["test"], files
+                return join(task.tests["test"].name, [task.tests["test"]], images.known), files
     return images, files

@@ -12,7 +12,7 @@ from mmunkad.engine.stage import data_key
 from mmunkad.recipes import shipped_configs
 from mmunkad.structures.records import Task
 
-TODAYS_SETTINGS = ("sizing", "augmented", "closer_look", "warm_start")  # the older recipe has none of these
+TODAYS_SETTINGS = ("sizing", "by_data_size", "augmented", "closer_look", "warm_start")  # the older recipe has none
 
 
 def older_config(cfg: Any, task: Task | None) -> Path | None:

@@ -1,14 +1,17 @@
 """From a model's name to a detector that is ready to run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from mmdet.registry import MODELS
 from mmengine.config import Config
 from mmengine.registry import DefaultScope
+from torch import Tensor
 
 from mmunkad.cache.digests import digest
-from mmunkad.checkpoints.model_file import ModelRecord, load_model, load_weights, stored_config
+from mmunkad.checkpoints.model_file import ModelRecord, load_weights, load_with_samples, stored_config
 from mmunkad.checkpoints.zoo import find_model
 from mmunkad.errors import UserError
 from mmunkad.models.detector import OpenSetFasterRCNN
@@ -22,7 +25,8 @@ class LoadedModel:
     model: OpenSetFasterRCNN
     cfg: Config
     record: ModelRecord
-    path: Path
+    path: Path  # of the file that it was read from, or, if it has been taught since, that it started from
+    samples: Any  # what a taught model keeps of its examples
 
     def digest(self) -> str:
         """Changes with the weights, and with every setting that the detections depend on."""
@@ -31,19 +35,26 @@ class LoadedModel:
         )
 
 
-def load_detector(
-    name: str | Path,
+def load_detector(name: str | Path, **options: Any) -> LoadedModel:
+    """The arguments are those of `OpenSetDetector`. `mmunkad.register` must have been imported."""
+    path = find_model(name)
+    return build_detector(*load_with_samples(path), path, **options)
+
+
+def build_detector(
+    weights: Mapping[str, Tensor],
+    record: ModelRecord,
+    samples: Any,
+    path: Path,
     rule: str | None = None,
     false_alarms: float | None = None,
     device: str | None = None,
     precision: str = "auto",
     conf: float | None = None,
 ) -> LoadedModel:
-    """The arguments are those of `OpenSetDetector`. `mmunkad.register` must have been imported."""
     if conf is not None and not 0 <= conf <= 1:
         raise UserError(f"--conf is {conf}; give a score from 0 to 1")
-    target, path = choose_device(device), find_model(name)
-    weights, record = load_model(path)
+    target = choose_device(device)
     if not record.final:
         raise UserError(f"{path}: is from stage {record.stage}; detection needs the model of the recipe's last stage")
     cfg = Config(stored_config(record, path))
@@ -65,4 +76,4 @@ def load_detector(
     if conf is not None:
         model.roi_head.rule().keep_known_from(conf, model.roi_head.test_cfg)
     model.roi_head.operating_point()  # an uncalibrated rule fails here, and not at each image
-    return LoadedModel(model, cfg, record, path)
+    return LoadedModel(model, cfg, record, path, samples)

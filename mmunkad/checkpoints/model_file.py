@@ -25,6 +25,7 @@ from mmunkad.runtime.palette import open_set_meta
 
 FORMAT = 2
 CALIBRATED = ("roi_head.rules.", "roi_head.memory.")  # what a closing hook sets anew
+SAMPLES = "samples"
 ZOO_DIGESTS = PACKAGE / "weights/digests.json"  # each zoo model's key, and the `weights_digest` of its file
 
 
@@ -48,9 +49,11 @@ class ModelRecord:
     format: int = FORMAT  # of the file that it was first written to
 
 
-def save_model(path: Path, weights: Mapping[str, Tensor], record: ModelRecord) -> None:
-    meta = {"dataset_meta": open_set_meta(record.known), "mmunkad": stored_record(record)}
-    save_pth(path, {"meta": meta, "state_dict": {key: value.cpu().contiguous() for key, value in weights.items()}})
+def save_model(path: Path, weights: Mapping[str, Tensor], record: ModelRecord, samples: Any = None) -> None:
+    """`samples` are what a taught model keeps of its examples."""
+    content = {"meta": {"dataset_meta": open_set_meta(record.known), "mmunkad": stored_record(record)}}
+    content["state_dict"] = {key: value.cpu().contiguous() for key, value in weights.items()}
+    save_pth(path, content | ({SAMPLES: samples} if samples else {}))
 
 
 def stored_record(record: ModelRecord) -> dict[str, Any]:
@@ -84,10 +87,14 @@ def read_record(path: Path) -> ModelRecord:
 
 def load_model(path: Path) -> tuple[dict[str, Tensor], ModelRecord]:
     """All of a model's weights, trunk included, and its record."""
+    return load_with_samples(path)[:2]
+
+
+def load_with_samples(path: Path) -> tuple[dict[str, Tensor], ModelRecord, Any]:
     if path.suffix != ".safetensors":
         content = load_pth(path)
         record = _record_in(content, path)
-        return content["state_dict"], record
+        return content["state_dict"], record, content.get(SAMPLES)
     record, weights = read_record(path), load_file(path)
     if json.loads(ZOO_DIGESTS.read_bytes()).get(record.key) not in (None, weights_digest(weights)):
         raise UserError(
@@ -95,7 +102,7 @@ def load_model(path: Path) -> tuple[dict[str, Tensor], ModelRecord]:
         )
     trunk = json.loads(record.config)["model"]["backbone"]
     vit = pretrained_model(trunk["model_name"], img_size=trunk["size"])
-    return {**vit.state_dict(prefix="backbone.vit."), **weights}, record
+    return {**vit.state_dict(prefix="backbone.vit."), **weights}, record, None
 
 
 def weights_digest(weights: Mapping[str, Tensor]) -> str:

@@ -12,7 +12,7 @@ from mmunkad.checkpoints.zoo import find_model
 from mmunkad.datasets.task import load_task
 from mmunkad.engine.schedule import fused
 from mmunkad.engine.settings import check_settings, is_setting
-from mmunkad.engine.sizing import LOADERS, set_sizes, stored_tiles
+from mmunkad.engine.sizing import LOADERS, set_by_data_size, set_sizes, stored_tiles
 from mmunkad.errors import UserError
 from mmunkad.migrations import is_format_1, upgrade_config
 from mmunkad.models.precision import choose_device, has_bf16
@@ -47,6 +47,8 @@ def configure(given: Config | dict, task: Task | None = None) -> tuple[Config, T
         if cfg.load_from and cfg.sizing.tiles is None:
             cfg.sizing.tiles = stored_tiles(find_model(cfg.load_from))
         set_sizes(cfg, task.train)
+    if cfg.get("by_data_size"):
+        set_by_data_size(cfg, len(task.train.images))
     if "least_box_size" in cfg.model and not cfg.model.roi_head.get("refiner"):
         cfg.model.least_box_size = 0  # nothing would shrink the boxes again
     _raise_caps(cfg, max(len(image.labels) for image in task.train.images))
@@ -57,6 +59,8 @@ def configure(given: Config | dict, task: Task | None = None) -> tuple[Config, T
 
 
 def _set_classes(cfg: Config, task: Task) -> None:
+    if "taught_labels" in cfg.model:  # its box head has only the trained classes
+        return
     head, count = cfg.model.roi_head.bbox_head, task.train.num_known
     if head.num_classes not in (SHIPPED_CLASSES, count):
         raise UserError(

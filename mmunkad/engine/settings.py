@@ -21,7 +21,7 @@ PATH, NAMES = (str, Path, NOTHING), (str, list, tuple, NOTHING)
 
 _TOP = (
     *("recipe", "stage", "data", "mosaics", "feature_cache", "device", "runner_type", "custom_imports"),
-    *("sizing", "augmented", "closer_look", "warm_start"),
+    *("sizing", "by_data_size", "augmented", "closer_look", "warm_start"),
     *("model", "work_dir", "load_from", "resume", "launcher", "randomness", "experiment_name", "default_scope"),
     *(f"{kind}_{part}" for kind in ("train", "val", "test") for part in ("cfg", "dataloader")),
     *("val_evaluator", "test_evaluator", "optim_wrapper", "param_scheduler", "auto_scale_lr"),
@@ -46,6 +46,7 @@ _SECTIONS: dict[str, Collection[str]] = {  # a dict gives the types that each va
     },
     "data": {"voc_coco": PATH, "path": PATH, "known": NAMES, "hide": NAMES, "seed": int},
     "sizing": {"tiles": (*NUMBER, NOTHING), **dict.fromkeys(("most_tiles", "object_patches", "mosaic_share"), NUMBER)},
+    "by_data_size": {"images": int, **dict.fromkeys(("background", "strangers", "unknown_thr"), (list, tuple))},
     "augmented": {"count": (int, NOTHING), "total_tiles": NUMBER, "most_per_image": NUMBER, "flip": bool},
     "closer_look": {"most_tiles": NUMBER, "object_size": (*NUMBER, NOTHING), "image_pixels": (int, NOTHING)},
     "mosaics": {"share": (*NUMBER, NOTHING), "most": int, "grids": (list, tuple), "size": int, "seed": int},
@@ -125,7 +126,7 @@ def check_settings(cfg: Mapping[str, Any], text: str | None) -> None:
 
 def _check_sizing(cfg: Mapping[str, Any]) -> None:
     sections = {name: cfg.get(name, {}) for name in ("sizing", "augmented")}
-    sections |= {"closer_look": cfg["closer_look"]} if cfg.get("closer_look") else {}
+    sections |= {name: cfg[name] for name in ("by_data_size", "closer_look") if cfg.get(name)}
     if not any(sections.values()) and cfg["mosaics"]["share"] is not None:
         return
     for name, section in sections.items():
@@ -133,7 +134,10 @@ def _check_sizing(cfg: Mapping[str, Any]) -> None:
             raise UserError(f"{name}.{min(missing)} is not set; sizes follow the data only in a recipe like unkad_plus")
         for key, value in section.items():
             positive = key in ("tiles", "most_tiles", "object_size", "image_pixels")
-            if value is not None and (value <= 0 if positive else value < 0):
+            if isinstance(value, list | tuple):
+                if len(value) != 2 or not all(isinstance(each, NUMBER) and each >= 0 for each in value):
+                    raise UserError(f"{name}.{key} is {value}; give two numbers, for fewer images and for more")
+            elif value is not None and (value <= 0 if positive else value < 0):
                 raise UserError(f"{name}.{key} is {value}; it must be {'above' if positive else 'at least'} 0")
     if not 0 <= (cfg["stage"]["labelling"].get("stranger_than") or 0) <= 1:
         raise UserError("stage.labelling.stranger_than is a share; give a number from 0 to 1")

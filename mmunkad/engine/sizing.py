@@ -74,6 +74,15 @@ def set_sizes(cfg: Config, images: ImageSet) -> None:
         look.image_pixels = max(image.width * image.height for image in images.images)
 
 
+def set_by_data_size(cfg: Config, images: int) -> None:
+    """Give the settings in `by_data_size` the value for that many training images, unless the config has one."""
+    table, loss = cfg.by_data_size, cfg.model.rpn_head.get("loss_localisation")
+    rules = [rule for rule in cfg.model.roi_head.rules.values() if rule and rule.type == "NoveltyRule"]
+    for owners, name in (([loss] if loss else [], "background"), (rules, "strangers"), (rules, "unknown_thr")):
+        for owner in owners:
+            owner.setdefault(name, table[name][images >= table.images])
+
+
 def most_pixels(cfg: Config) -> int:
     """The largest area at which the model sees an image."""
     step = resize_step(cfg.test_dataloader.dataset.pipeline) or {}

@@ -53,7 +53,7 @@ class OpenSetFasterRCNN(TwoStageDetector):
     ) -> None:
         super().__init__(**upgrade_heads(detector))
         self.trains, self.precision = tuple(trains), precision
-        self.least_box_size = least_box_size
+        self.least_box_size, self.num_known = least_box_size, self.roi_head.bbox_head.num_known
         self.data_preprocessor.keeps_details = self.roi_head.looks_at_pixels
         for part in self._frozen_parts():
             part.requires_grad_(False)
@@ -145,8 +145,8 @@ class OpenSetFasterRCNN(TwoStageDetector):
         return [self.roi_head.rule()(rois, self.roi_head.test_cfg) for rois in self.per_image(outputs, views)]
 
     def per_image(self, outputs: NetworkOutputs, views: Sequence[View]) -> list[RoIOutputs]:
-        num_known, tau_obj = self.roi_head.bbox_head.num_known, float(self.rpn_head.tau_obj)
-        return [RoIOutputs.of(outputs, index, view, num_known, tau_obj) for index, view in enumerate(views)]
+        tau_obj = float(self.rpn_head.tau_obj)
+        return [RoIOutputs.of(outputs, index, view, self.num_known, tau_obj) for index, view in enumerate(views)]
 
     def proposals(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The first image's proposals, in its own pixels, and their objectness. Both are on the CPU."""

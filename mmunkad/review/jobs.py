@@ -64,7 +64,7 @@ class Jobs:
 
     def _teach(self) -> dict[str, Any]:
         def progress(done: int, total: int) -> None:
-            self.state = {"kind": "teach", "doing": "Learning from the photos", "done": done, "total": total}
+            self.state = {"kind": "teach", "doing": "Learning", "done": done, "total": total}
 
         lesson = self.review.teach(out := free_path(self.review.folder.absolute(), "model"), progress, **self.options)
         self.state = {"kind": "teach", "doing": "Trying the new model"}

@@ -128,3 +128,20 @@ def test_a_large_group_is_shown_in_parts_and_decided_whole(visit, tmp_path):
         expect(page.locator(".crop")).to_have_count(240)
         page.keyboard.press("x")
         expect(page.locator("#decided")).to_have_text("12,000 of 24,000 boxes decided")
+
+
+@pytest.mark.integration
+def test_the_teach_button_and_its_command(visit, tmp_path):
+    with served(folder := discovered(tmp_path)) as link:
+        page = visit(link)
+        expect(page.get_by_role("button", name="Teach")).to_be_disabled()
+        page.get_by_label("Class name").fill(HOSTILE)
+        page.get_by_role("button", name="Name", exact=True).click()
+        page.get_by_role("button", name="Teach").click()
+        expect(page.locator("#job-body progress[max]")).to_be_visible(timeout=120_000)
+        expect(page.locator("#job-title")).to_have_text("Taught", timeout=120_000)
+        expect(page.locator("#job-body td").first).to_have_text(HOSTILE)
+        expect(page.locator("#job-body").get_by_alt_text("After")).to_have_count(4)
+    command = [sys.executable, "-m", "mmunkad", "review", str(folder), "--teach", str(tmp_path / "model")]
+    assert HOSTILE in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert (tmp_path / "model/final.pth").read_bytes() == (folder / "model/final.pth").read_bytes()

@@ -28,6 +28,12 @@ def boxes_to_refine(boxes: Tensor, scores: Tensor, foreground: Tensor, count: in
     return nms(boxes, scores, SAME_BOX)[: max(count, 3 * objects // 2)]
 
 
+def inside(boxes: Tensor, sizes: Tensor) -> Tensor:
+    """Boxes (..., 4) clipped to their images' `sizes` (..., 2), with no side of negative length."""
+    boxes = boxes.clamp(min=0).minimum(sizes.to(boxes).tile(2))
+    return torch.cat([boxes[..., :2], boxes[..., 2:].maximum(boxes[..., :2])], -1)
+
+
 def with_second_opinion(logits: Tensor, opinion: Tensor) -> Tensor:
     """Average the classes' `logits` (..., K + 1) with `opinion` (..., K). Background keeps its probability."""
     classes = (logits[..., :-1] + opinion) / 2
@@ -83,8 +89,7 @@ class PlusRoIHead(FastRoIHead):
         best = [boxes_to_refine(*image, self.test_cfg.refined) for image in zip(boxes, scores, foreground, strict=True)]
         refined = self.refiner(x, [own[rows] for own, rows in zip(boxes, best, strict=True)])
         images, rows = torch.cat([torch.full_like(own, index) for index, own in enumerate(best)]), torch.cat(best)
-        moved = refined.boxes.clamp(min=0).minimum(sizes.to(boxes).tile(2)[images])
-        boxes[images, rows] = torch.cat([moved[:, :2], moved[:, 2:].maximum(moved[:, :2])], 1)
+        boxes[images, rows] = inside(refined.boxes, sizes.to(boxes)[images])
         logits[images, rows] = with_second_opinion(logits[images, rows], refined.logits)
         fit = torch.zeros_like(scores).index_put((images, rows), refined.fit.sigmoid())
         return outputs._replace(logits=logits, boxes=boxes[:, :, None], fit=fit)

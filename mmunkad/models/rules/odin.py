@@ -35,7 +35,7 @@ class ODINRule(ThresholdRule):
             with torch.no_grad():
                 outputs = model.heads(x, sizes)
             logits = logits_on(x)[outputs.objectness.isfinite()]
-        step = self.nudge(images, logits, model.roi_head.bbox_head.num_known) * 255 / model.data_preprocessor.std
+        step = self.nudge(images, logits, model.num_known) * 255 / model.data_preprocessor.std
         with torch.no_grad():
             return outputs._replace(perturbed_logits=logits_on(model.extract_feat(images + step)))
 
