@@ -63,13 +63,16 @@ def nearest_examples(loader: ImageLoader, examples: ImageSet) -> Detect:
     model, embed, vectors = loader.model, loader.model.roi_head.bbox_roi_extractor.embeddings, []
     for index, (inputs, (view,)) in loader.batches(loader.dataset(examples), "examples"):
         vectors.append(
-            embed(model.extract_feat(inputs), torch.tensor(view.to_input(examples.images[index].boxes))[None])
+            embed(
+                model.extract_feat(inputs),
+                torch.tensor(view.to_input(examples.images[index].boxes), device=model.device)[None],
+            )
         )
-    centres, labels = torch.cat(vectors, 1)[0], torch.tensor(Truth.of(examples).labels)
+    centres, labels = torch.cat(vectors, 1)[0].cpu(), torch.tensor(Truth.of(examples).labels)
 
     def detect(batch: Batch, x: Sequence[Tensor], trained: NetworkOutputs) -> Any:
         rois = replace(model.per_image(trained, batch.views)[0], num_known=examples.num_known)
-        cosines = embed(x, trained.boxes[:, : len(rois.boxes), 0])[0] @ centres.T
+        cosines = embed(x, trained.boxes[:, : len(rois.boxes), 0])[0].cpu() @ centres.T
         scores = torch.stack([(cosines * (labels == label)).amax(1) for label in range(examples.num_known)], 1)
         quality = rois.objectness.sigmoid().sqrt() * (1 if rois.fit is None else rois.fit)
         return known_detections(rois, scores**4 * quality[:, None], model.roi_head.test_cfg)

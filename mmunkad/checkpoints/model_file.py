@@ -51,7 +51,7 @@ class ModelRecord:
 
 def save_model(path: Path, weights: Mapping[str, Tensor], record: ModelRecord, samples: Any = None) -> None:
     """`samples` are what a taught model keeps of its examples."""
-    content = {"meta": {"dataset_meta": open_set_meta(record.known), "mmunkad": stored_record(record)}}
+    content: dict = {"meta": {"dataset_meta": open_set_meta(record.known), "mmunkad": stored_record(record)}}
     content["state_dict"] = {key: value.cpu().contiguous() for key, value in weights.items()}
     save_pth(path, content | ({SAMPLES: samples} if samples else {}))
 

@@ -31,7 +31,7 @@ def saved_outputs(
     if missing := [index for index in range(len(contents)) if not files[index // PART].is_file()]:
         part = []
         for index, batch in loader.batches(loader.dataset(images, as_pixels=rule.perturbs_image), title, missing):
-            part.append(vars(loader.model.roi_outputs(batch, rule)[0].to("cpu")))
+            part.append(vars(loader.model.roi_outputs(batch, rule)[0]))
             if len(part) == PART or index == len(contents) - 1:
                 save_pth(files[index // PART], {"images": part})
                 part = []
@@ -48,20 +48,19 @@ def foreground_objectness(rois: RoIOutputs, record: ImageRecord) -> list[tuple[f
 
 @torch.no_grad()
 def run_detections(loader: ImageLoader, name: str, tests: dict[str, ImageSet], folder: Path) -> RunDetections:
-    """`folder` must be this model's alone. On a CPU, a rule that perturbs the image runs on the open set only."""
-    model, head, open_key = loader.model, loader.model.roi_head, open_set_key(tests)
+    """`folder` must be this model's alone. A rule that perturbs the image is slow, and runs on the open set only."""
+    head, open_key = loader.model.roi_head, open_set_key(tests)
     rules, open_images = dict(head.rules.items()), {image.path: image for image in tests[open_key].images}
     objectness, detections = {}, {}
     for applied in share_network_runs(rules):
         key, first = next(iter(applied.items()))
         title = key if first.perturbs_image else "outputs"
-        sets = {open_key: tests[open_key]} if first.perturbs_image and model.device.type == "cpu" else tests
+        sets = {open_key: tests[open_key]} if first.perturbs_image else tests
         images, found = each_image_once(sets), defaultdict[str, dict](dict)
         outputs = saved_outputs(loader, images, folder / title, f"{name}: {title}", first)
         for image, rois in progress_bar(outputs, f"{name}: rules", len(images.images)):
             if image.path in open_images and image.path not in objectness:
                 objectness[image.path] = foreground_objectness(rois, open_images[image.path])
-            rois = rois.to(model.device)
             for key, rule in applied.items():
                 found[key][image.path] = ImageDetections.of(rule(rois, head.test_cfg))
         for key in applied:

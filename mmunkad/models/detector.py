@@ -145,15 +145,16 @@ class OpenSetFasterRCNN(TwoStageDetector):
         return [self.roi_head.rule()(rois, self.roi_head.test_cfg) for rois in self.per_image(outputs, views)]
 
     def per_image(self, outputs: NetworkOutputs, views: Sequence[View]) -> list[RoIOutputs]:
-        tau_obj = float(self.rpn_head.tau_obj)
+        """On the CPU, where the many small steps of a rule are quickest."""
+        tau_obj, outputs = float(self.rpn_head.tau_obj), outputs.cpu()
         return [RoIOutputs.of(outputs, index, view, self.num_known, tau_obj) for index, view in enumerate(views)]
 
     def proposals(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The first image's proposals, in its own pixels, and their objectness. Both are on the CPU."""
         with self.autocast():
             boxes, logits = self.rpn_head.propose(self.extract_feat(batch.inputs), batch.sizes)
-        real = logits[0] != -math.inf
-        return batch.views[0].to_image(boxes[0, real].cpu()), logits[0, real].cpu()
+        boxes, logits = boxes[0].cpu(), logits[0].cpu()
+        return batch.views[0].to_image(boxes[logits != -math.inf]), logits[logits != -math.inf]
 
     def roi_outputs(self, batch: Batch, rule: RejectionRule) -> list[RoIOutputs]:
         """All that `rule` needs to know about each image."""
@@ -171,4 +172,4 @@ class OpenSetFasterRCNN(TwoStageDetector):
         for found, view in zip(results, batch.views, strict=True):
             del found.roi
             found.bboxes = found.bboxes if rescale else view.to_input(found.bboxes)
-        return self.add_pred_to_datasample(batch_data_samples, results)
+        return self.add_pred_to_datasample(batch_data_samples, [found.to(self.device) for found in results])

@@ -6,7 +6,7 @@ Labels: `0..K-1` known, `K` unknown. Logits: the K known classes, then unknown i
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -31,6 +31,10 @@ class NetworkOutputs(NamedTuple):
         fields: list = [None if parts[0] is None else torch.cat(parts) for parts in zip(*batches, strict=True)]
         return cls(*fields)
 
+    def cpu(self) -> "NetworkOutputs":
+        fields: list = [None if field is None else field.cpu() for field in self]
+        return NetworkOutputs(*fields)
+
 
 @dataclass
 class RoIOutputs:
@@ -51,10 +55,6 @@ class RoIOutputs:
         count = int((outputs.objectness[image] != -math.inf).sum())
         rows = {name: batch[image, :count] for name, batch in outputs._asdict().items() if batch is not None}
         return cls(num_known, tau_obj, **rows | {name: view.to_image(rows[name]) for name in ("proposals", "boxes")})
-
-    def to(self, device: str | torch.device) -> "RoIOutputs":
-        moved: dict = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
-        return replace(self, **moved)
 
     @property
     def has_unknown_logit(self) -> bool:

@@ -1,10 +1,12 @@
 """The unknown-aware RPN. Objectness is its raw logit, since probabilities saturate.
 
-Shapes: B images, P proposals. Boxes are (x1, y1, x2, y2), in the pixels of the network's input.
+Shapes: B images, A anchors, P proposals. Boxes are (x1, y1, x2, y2), in the pixels of the network's input.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -14,7 +16,7 @@ from mmdet.structures import SampleList
 from mmengine.structures import InstanceData
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import nms
+from torchvision.ops import batched_nms
 
 
 def as_one_class(samples: SampleList) -> tuple[list[InstanceData], list[dict], list[InstanceData | None]]:
@@ -22,6 +24,17 @@ def as_one_class(samples: SampleList) -> tuple[list[InstanceData], list[dict], l
     boxes = [sample.gt_instances.bboxes for sample in samples]
     objects = [InstanceData(bboxes=own, labels=own.new_zeros(len(own), dtype=torch.long)) for own in boxes]
     return objects, [sample.metainfo for sample in samples], [sample.get("ignored_instances") for sample in samples]
+
+
+def by_anchor(maps: Sequence[Tensor], values: int) -> Tensor:
+    """(B, A, values), from each level's maps (B, anchors of a cell * values, H, W)."""
+    return torch.cat([own.permute(0, 2, 3, 1).reshape(len(own), -1, values) for own in maps], 1)
+
+
+@lru_cache(maxsize=16)
+def _anchors(generator: Any, shapes: tuple[Sequence[int], ...], device: torch.device) -> Tensor:
+    with torch.inference_mode(False):  # training may use them too
+        return torch.cat(generator.grid_priors(shapes, device=device))
 
 
 @MODELS.register_module()
@@ -51,24 +64,31 @@ class UnknownAwareRPNHead(RPNHead):
         that fill up a shorter list.
         """
         logits, deltas = self(x)
-        anchors = self.prior_generator.grid_priors([maps.shape[2:] for maps in logits], device=logits[0].device)
-        levels = list(zip(map(self.objectness, logits), deltas, anchors, strict=True))
-        count, proposals = self.test_cfg.max_per_img, []
-        for image, size in enumerate(sizes.tolist()):
-            rows = torch.cat([self._best_of_level(o[image], d[image], own, size) for o, d, own in levels])
-            rows = rows[rows[:, 4].argsort(descending=True, stable=True)[:count]]
-            missing = count - len(rows)
-            proposals.append((F.pad(rows[:, :4], (0, 0, 0, missing)), F.pad(rows[:, 4], (0, missing), value=-math.inf)))
+        logits = [self.objectness(maps).permute(0, 2, 3, 1).flatten(1) for maps in logits]
+        anchors, count = self.anchors(deltas), self.test_cfg.max_per_img
+        starts = itertools.accumulate((own.shape[1] for own in logits), initial=0)
+        best = [own.topk(min(self.test_cfg.nms_pre, own.shape[1])) for own in logits]
+        levels = torch.cat([torch.full_like(own.indices[0], level) for level, own in enumerate(best)])
+        index = torch.cat([own.indices + start for own, start in zip(best, starts, strict=False)], 1)
+        objectness, proposals = torch.cat([own.values for own in best], 1), []
+        images = zip(index, objectness, by_anchor(deltas, 4), sizes.tolist(), strict=True)
+        for rows, scores, moves, size in images:
+            boxes = self.bbox_coder.decode(anchors[rows], moves[rows], max_shape=size[::-1])
+            kept = self._distinct(boxes, scores, levels)[:count]
+            missing = count - len(kept)
+            proposals.append(
+                (F.pad(boxes[kept], (0, 0, 0, missing)), F.pad(scores[kept], (0, missing), value=-math.inf))
+            )
         boxes, objectness = map(torch.stack, zip(*proposals, strict=True))
         return boxes, objectness
 
-    def _best_of_level(self, objectness: Tensor, deltas: Tensor, anchors: Tensor, size: list[int]) -> Tensor:
-        """Rows of a box and its objectness, after NMS."""
-        cfg = self.test_cfg
-        objectness, best = objectness.permute(1, 2, 0).flatten().topk(min(cfg.nms_pre, len(anchors)))
-        boxes = self.bbox_coder.decode(
-            anchors[best], deltas.permute(1, 2, 0).reshape(-1, 4)[best], max_shape=size[::-1]
-        )
-        large = (boxes[:, 2:] - boxes[:, :2] > cfg.min_bbox_size).all(1)
-        boxes, objectness = boxes[large], objectness[large]
-        return torch.column_stack([boxes, objectness])[nms(boxes, objectness, cfg.nms.iou_threshold)]
+    def _distinct(self, boxes: Tensor, objectness: Tensor, levels: Tensor) -> Tensor:
+        """The indices that NMS within each level keeps, best first. Of equal ones, the earlier comes first."""
+        rows = (boxes[:, 2:] - boxes[:, :2] > self.test_cfg.min_bbox_size).all(1).nonzero()[:, 0]
+        rows = rows[batched_nms(boxes[rows], objectness[rows], levels[rows], self.test_cfg.nms.iou_threshold)]
+        rows = rows.sort().values
+        return rows[objectness[rows].argsort(descending=True, stable=True)]
+
+    def anchors(self, maps: Sequence[Tensor]) -> Tensor:
+        """(A, 4), for the head's own `maps` of all levels. Do not change them: they are kept for the next image."""
+        return _anchors(self.prior_generator, tuple(own.shape[2:] for own in maps), maps[0].device)

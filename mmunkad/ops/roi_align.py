@@ -74,7 +74,7 @@ class SparseProduct(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None, None]:
         rows, sizes, weights = ctx.saved_tensors
         order, counts = rows.int().argsort(stable=True), rows.bincount(minlength=ctx.length)
-        sums = torch.repeat_interleave(sizes)[order]
+        sums = torch.repeat_interleave(sizes, output_size=len(rows))[order]
         return weighted_sums(grads[0].contiguous(), sums, counts, weights[order]), None, None, None
 
 
@@ -86,22 +86,18 @@ def pool_table(table: Tensor, boxes: Tensor, origins: Tensor, shapes: Tensor, bi
     heights, widths = shapes.unbind(1)
     top, rows = bin_weights(boxes[:, 1], boxes[:, 3], heights, bins)
     left, columns = bin_weights(boxes[:, 0], boxes[:, 2], widths, bins)
-    corners = (origins[:, None, None] + (top * widths[:, None])[:, :, None] + left[:, None, :]).flatten()
+    corners = (origins[:, None, None] + (top * widths[:, None])[:, :, None] + left[:, None, :]).flatten(1)
     # One long box must not widen the window of all others, so each bag is only as large as its own box needs.
     down, across = (((w != 0) * torch.arange(1, w.shape[2] + 1, device=w.device)).amax((1, 2)) for w in (rows, columns))
-    sizes = (down * across).repeat_interleave(bins * bins)
-    offsets = sizes.cumsum(0) - sizes
-    cells = torch.empty(int(sizes.sum()), dtype=torch.long, device=table.device)
-    weights = torch.empty(len(cells), device=table.device)
-    windows = down * (columns.shape[2] + 1) + across
-    for window in windows.unique().tolist():
-        h, w = divmod(window, columns.shape[2] + 1)
-        chosen = (windows == window).nonzero()[:, 0]
-        ys, xs, taps = (torch.arange(n, device=table.device) for n in (h, w, h * w))
-        reach = (ys[:, None] * widths[chosen, None, None] + xs).flatten(1)
-        slots = (offsets.view(-1, bins * bins)[chosen, :, None] + taps).flatten()
-        cells[slots] = (corners.view(-1, bins * bins)[chosen, :, None] + reach[:, None]).flatten()
-        weights[slots] = (rows[chosen, :, None, :h, None] * columns[chosen, None, :, None, :w]).flatten()
+    window = down * across
+    box = torch.repeat_interleave(window)  # one entry for each tap of each box's window
+    tap = torch.arange(len(box), device=box.device) - (window.cumsum(0) - window)[box]
+    y, x = tap // across[box], tap % across[box]
+    sizes = window[:, None].expand_as(corners).flatten()
+    slots = (sizes.cumsum(0) - sizes).view_as(corners)[box] + tap[:, None]
+    cells, weights = slots.new_empty(slots.numel()), rows.new_empty(slots.numel())
+    cells[slots] = corners[box] + (y * widths[box] + x)[:, None]
+    weights[slots] = (rows[box, :, y][:, :, None] * columns[box, :, x][:, None]).flatten(1)
     cells.clamp_(max=len(table) - 1)  # a tap past the edge has weight 0
     pooled = SparseProduct.apply(table, cells, sizes, weights.to(table.dtype))
     return pooled.view(len(boxes), bins, bins, -1)

@@ -21,7 +21,7 @@ class TaughtClass(NamedTuple):
 class Lesson:
     classes: tuple[TaughtClass, ...]
 
-    def rows(self) -> list[tuple[str, ...]]:
+    def rows(self) -> list[tuple[str, str, str, str, str]]:
         """A table of text, with its headings."""
         return [HEADINGS] + [
             (name, "new" if is_new else "known before", str(boxes), str(images), "-" if ap is None else f"{ap:.0f}")

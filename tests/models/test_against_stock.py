@@ -24,7 +24,7 @@ from mmunkad.engine.schedule import fused
 from mmunkad.models.fast.attention import AttentionByHead
 from mmunkad.models.fast.bbox_head import FastBBoxHead
 from mmunkad.models.fast.resnet import FoldedResNet
-from mmunkad.models.fast.roi_head import sample_rois
+from mmunkad.models.fast.sampling import match_anchors, sample_rois
 from mmunkad.models.fast_switch import FastPath
 from mmunkad.models.frozen.trunk import FrozenViT
 from mmunkad.recipes import CONFIGS
@@ -93,6 +93,34 @@ def test_rpn_loss(twins):
         losses.append(parts)
     torch.testing.assert_close(*losses, atol=1e-5, rtol=1e-4)
     assert_same_gradients(ours, stock)
+
+
+def test_the_rpn_loss_for_a_gpu(twins, monkeypatch):
+    """With room for every anchor in the sample, chance has no part. The second image is smaller than the batch."""
+    ours, stock = twins
+    batch = samples([[[0, 0, 40, 30], [30, 20, 160, 128]], [[9, 9, 20, 90], [5, 5, 70, 60]], []], (128, 160))
+    batch[1].set_metainfo({"pad_shape": (96, 128)})
+    images, losses = torch.randn(3, 3, 128, 160), []
+    for model, loss in ((ours, ours.rpn_head.batched_loss), (stock, stock.rpn_head.loss)):
+        monkeypatch.setattr(model.rpn_head.sampler, "num", 100_000)
+        model.train().zero_grad()
+        total, parts = model.parse_losses(loss(model.extract_feat(images), batch))
+        total.backward()
+        losses.append(parts)
+    torch.testing.assert_close(*losses, atol=1e-6, rtol=1e-4)
+    assert_same_gradients(ours, stock)
+
+
+@given(st.integers(0, 999), st.lists(st.integers(0, 5), min_size=1, max_size=3))
+def test_anchors_get_the_stock_matches(seed, counts):
+    torch.manual_seed(seed)
+    anchors, *objects = (torch.randint(6, (n, 4)) + torch.tensor([0.0, 0, 6, 6]) for n in (40, *counts))  # many ties
+    valid, assigner = torch.rand(len(counts), 40) < 0.8, MaxIoUAssigner(0.7, 0.3, min_pos_iou=0.3)
+    for image, matched in enumerate(match_anchors(anchors, valid, objects, assigner)):
+        truth = InstanceData(bboxes=objects[image], labels=torch.zeros(counts[image]).long())
+        expected = assigner.assign(InstanceData(priors=anchors[valid[image]]), truth).gt_inds
+        assert matched[valid[image]].tolist() == (expected - 1 + (expected > 0) * sum(counts[:image])).tolist()
+        assert (matched[~valid[image]] == -2).all()
 
 
 def test_detections(twins):
@@ -233,7 +261,7 @@ def test_one_switch_turns_every_fast_path_off_and_changes_no_result(config, monk
     fast = results()
     model.precision = "auto"
     model.set_fast(False)
-    kernels = ("convolve", "windows", "sample_rois", "pool_table", "pool_small_maps", "AttentionByHead")
+    kernels = ("convolve", "conv_relu", "windows", "sample_rois", "pool_table", "pool_small_maps", "AttentionByHead")
     for module in (module for name, module in sys.modules.items() if name.startswith("mmunkad.models.")):
         for name in set(kernels) & vars(module).keys():
             monkeypatch.setattr(module, name, None)

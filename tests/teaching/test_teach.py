@@ -138,7 +138,7 @@ def test_a_model_of_format_1_is_taught_and_other_recipes_are_refused(data, tmp_p
     taught = mmunkad.OpenSetDetector(tmp_path / "taught")
     assert taught.known == (*old.known, "orb")
     assert len(old.known) in taught(next(folder.glob("*.jpg")), keep_all=True)[0].pred_instances.labels
-    with pytest.raises(UserError, match="the recipe unkad_dinov2 cannot be taught[^\n]*$"):
+    with pytest.raises(UserError, match=r"the recipe unkad_dinov2 cannot be taught[^\n]*$"):
         mmunkad.OpenSetDetector("unkad_dinov2").teach(folder)
 
 

@@ -50,7 +50,7 @@ def calibrate(loader: ImageLoader, images: ImageSet, rules: Sequence[RejectionRu
     """`rules` must be able to share one run of the network over the held-out `images`."""
     model, cfg, own = loader.model, loader.model.roi_head.test_cfg, []
     for index, batch in loader.batches(loader.dataset(images, as_pixels=rules[0].perturbs_image), "calibration"):
-        rois = model.roi_outputs(batch, rules[0])[0].to("cpu")
+        rois = model.roi_outputs(batch, rules[0])[0]
         own.append((rois, correct_rois(rois, images, images.images[index], cfg)))
     held_out = gathered(own)
     facts = {"calibration_images": len(held_out), "correct_detections": sum(len(correct) for _, correct in held_out)}

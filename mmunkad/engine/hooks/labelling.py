@@ -78,7 +78,7 @@ def _look_at(
     annotated, candidates = model.as_proposed(torch.tensor(record.boxes), batch.views[0]), np.empty((0, 5), np.float32)
     if cfg["by_detector"]:
         rule = model.roi_head.rule()
-        rois = model.roi_outputs(batch, rule)[0].to("cpu")
+        rois = model.roi_outputs(batch, rule)[0]
         boxes, logits, found = rois.proposals, rois.objectness, rule(rois, model.roi_head.test_cfg)
         found = found[(found.labels == rois.num_known) & (found.kept | (cfg["by_detector"] is not True))]
         candidates = unexplained(found.bboxes, found.scores, annotated, cfg)

@@ -13,7 +13,7 @@ from mmunkad.ops.roi_align import as_mmcv_expects, pool_table
 
 @MODELS.register_module()
 class PyramidRoIExtractor(FastPath, SingleRoIExtractor):
-    """The stock extractor's result. On a CPU, all levels are pooled in one sparse product."""
+    """The stock extractor's result, with all levels pooled in one sparse product."""
 
     takes_any_layout = True
 
@@ -21,7 +21,7 @@ class PyramidRoIExtractor(FastPath, SingleRoIExtractor):
         layer = self.roi_layers[0]
         rows, columns = layer.output_size
         usual = layer.aligned and layer.pool_mode == "avg" and layer.sampling_ratio == 0 and rows == columns
-        if roi_scale_factor is not None or not (self.fast and usual) or not len(rois) or rois.is_cuda:
+        if roi_scale_factor is not None or not (self.fast and usual) or not len(rois):
             return super().forward(as_mmcv_expects(feats), rois, roi_scale_factor)
         levels = self.map_roi_levels(rois, len(feats))
         shapes = torch.tensor([maps.shape[2:] for maps in feats], device=rois.device)

@@ -89,10 +89,11 @@ class TaughtFasterRCNN(OpenSetFasterRCNN):
         if trained.fit is None:  # with this fit, the rule gives the scores that it gives with none
             trained = trained._replace(fit=(trained.logits.softmax(2)[..., : self.num_trained].sum(2) + 1e-4).sqrt())
         with self.autocast():
-            parts = zip(self._located(x, trained, sizes), self._corrected(x, trained), strict=True)
+            parts: Any = zip(self._located(x, trained, sizes), self._corrected(x, trained), strict=True)
         fields: list = [None if own is None else torch.cat([new, own], 1) for new, own in parts]
         order = fields[1].argsort(dim=1, descending=True, stable=True)  # by objectness
-        return NetworkOutputs(*(None if field is None else _rows(field, order) for field in fields))  # type: ignore[arg-type]
+        fields = [None if field is None else _rows(field, order) for field in fields]
+        return NetworkOutputs(*fields)
 
     def _classify(self, x: Sequence[Tensor], boxes: Tensor) -> Tensor:
         """(B, P, K): the probabilities of the taught classes, and 0 for the others."""
