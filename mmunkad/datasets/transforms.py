@@ -1,6 +1,5 @@
 """The ends of the data pipeline: reading an image or its cached features, and packing the result."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from mmdet.registry import TRANSFORMS
 from mmengine.structures import InstanceData
 
 from mmunkad.errors import UserError
+from mmunkad.ops.traceable import Number, larger, rounded, smaller
 from mmunkad.runtime.images import read_image
 from mmunkad.structures.view import View
 
@@ -40,6 +40,17 @@ def with_our_reader(pipeline: Sequence[Any]) -> list[Any]:
     return [{"type": "mmdet.LoadImage"} if is_stock else step for step, is_stock in zip(pipeline, stock, strict=True)]
 
 
+def size_in_patches(width: Number, height: Number, patches: Number, patch_size: int) -> tuple[Number, Number]:
+    """The width and height, in pixels, of an image of the same shape that has about so many whole `patches`."""
+    across, down = (rounded((patches * a / b) ** 0.5) for a, b in ((width, height), (height, width)))
+    return smaller(larger(across, 1), patches) * patch_size, smaller(larger(down, 1), patches) * patch_size
+
+
+def detail_size(width: Number, height: Number, widest: Number) -> tuple[Number, Number]:
+    shrink = smaller(widest / width, 1)
+    return larger(rounded(width * shrink), 1), larger(rounded(height * shrink), 1)
+
+
 @TRANSFORMS.register_module()
 class ResizeToPatches(Resize):
     """Keep the image's shape, and give it an area of about `patches` whole patches (by default, 32 x 32).
@@ -52,19 +63,13 @@ class ResizeToPatches(Resize):
         super().__init__(scale=(patch_size, patch_size), backend="pillow")
         self.patches, self.patch_size, self.detail = patches or 32 * 32, patch_size, detail
 
-    def size_for(self, width: int, height: int) -> tuple[int, int]:
-        across = min(max(round(math.sqrt(self.patches * width / height)), 1), self.patches)
-        down = min(max(round(math.sqrt(self.patches * height / width)), 1), self.patches)
-        return across * self.patch_size, down * self.patch_size
-
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         image = results["img"]
-        self.scale = self.size_for(*image.shape[1::-1])
+        self.scale = size_in_patches(*image.shape[1::-1], self.patches, self.patch_size)
         results = super().transform(results)
         if self.detail > 1:
-            shrink = self.detail * self.scale[0] / image.shape[1]
-            size = [max(round(side * shrink), 1) for side in image.shape[1::-1]]
-            detail = mmcv.imresize(image, size, interpolation="area") if shrink < 1 else image
+            size = detail_size(*image.shape[1::-1], self.detail * self.scale[0])
+            detail = image if size == image.shape[1::-1] else mmcv.imresize(image, size, backend="pillow")
             results["detail"] = detail, results["img"]
         return results
 

@@ -52,8 +52,8 @@ class RoIOutputs:
 
     @classmethod
     def of(cls, outputs: NetworkOutputs, image: int, view: View, num_known: int, tau_obj: float) -> "RoIOutputs":
-        count = int((outputs.objectness[image] != -math.inf).sum())
-        rows = {name: batch[image, :count] for name, batch in outputs._asdict().items() if batch is not None}
+        count = (outputs.objectness[image] != -math.inf).sum()
+        rows = {name: batch[image][:count] for name, batch in outputs._asdict().items() if batch is not None}
         return cls(num_known, tau_obj, **rows | {name: view.to_image(rows[name]) for name in ("proposals", "boxes")})
 
     @property

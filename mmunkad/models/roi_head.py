@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from mmdet.models.roi_heads import StandardRoIHead
 from mmdet.registry import MODELS
 from mmdet.structures.bbox import bbox2roi
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from mmunkad.errors import UserError
 from mmunkad.models.outputs import NetworkOutputs
 from mmunkad.models.rules import RejectionRule
+from mmunkad.ops.boxes import clipped
 from mmunkad.ops.roi_align import as_mmcv_expects
 
 
@@ -44,10 +44,10 @@ class OpenSetRoIHead(StandardRoIHead):
     def classify_and_regress(self, x: Sequence[Tensor], boxes: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
         """The logits and the refined boxes, as in `NetworkOutputs`, for boxes (B, P, 4) in images of `sizes` (B, 2)."""
         head, result = self.bbox_head, self._bbox_forward(x, bbox2roi(list(boxes)))
-        logits, deltas = (result[key].unflatten(0, boxes.shape[:2]) for key in ("cls_score", "bbox_pred"))
-        images = zip(boxes, deltas, sizes.flip(1).tolist(), strict=True)
-        refined = torch.stack([head.bbox_coder.decode(own, moves, max_shape=shape) for own, moves, shape in images])
-        return logits, refined.unflatten(2, (-1, 4))[:, :, : head.num_known]
+        refined = head.bbox_coder.decode(boxes.flatten(0, 1), result["bbox_pred"]).view(*boxes.shape[:2], -1, 4)
+        return result["cls_score"].view(*boxes.shape[:2], -1), clipped(
+            refined[:, :, : head.num_known], sizes[:, None, None]
+        )
 
     def _bbox_forward(self, x: Sequence[Tensor], rois: Tensor) -> dict[str, Tensor]:
         takes_any_layout = getattr(self.bbox_roi_extractor, "takes_any_layout", False)

@@ -15,8 +15,9 @@ from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from mmengine.structures import InstanceData
 from torch import Tensor
-from torch.nn import functional as F
-from torchvision.ops import batched_nms
+
+from mmunkad.ops.boxes import clipped, nms
+from mmunkad.ops.traceable import smaller
 
 
 def as_one_class(samples: SampleList) -> tuple[list[InstanceData], list[dict], list[InstanceData | None]]:
@@ -65,30 +66,25 @@ class UnknownAwareRPNHead(RPNHead):
         """
         logits, deltas = self(x)
         logits = [self.objectness(maps).permute(0, 2, 3, 1).flatten(1) for maps in logits]
-        anchors, count = self.anchors(deltas), self.test_cfg.max_per_img
+        anchors, cfg = self.anchors(deltas), self.test_cfg
         starts = itertools.accumulate((own.shape[1] for own in logits), initial=0)
-        best = [own.topk(min(self.test_cfg.nms_pre, own.shape[1])) for own in logits]
+        best = [own.topk(smaller(cfg.nms_pre, own.shape[1])) for own in logits]
         levels = torch.cat([torch.full_like(own.indices[0], level) for level, own in enumerate(best)])
         index = torch.cat([own.indices + start for own, start in zip(best, starts, strict=False)], 1)
-        objectness, proposals = torch.cat([own.values for own in best], 1), []
-        images = zip(index, objectness, by_anchor(deltas, 4), sizes.tolist(), strict=True)
-        for rows, scores, moves, size in images:
-            boxes = self.bbox_coder.decode(anchors[rows], moves[rows], max_shape=size[::-1])
-            kept = self._distinct(boxes, scores, levels)[:count]
-            missing = count - len(kept)
-            proposals.append(
-                (F.pad(boxes[kept], (0, 0, 0, missing)), F.pad(scores[kept], (0, missing), value=-math.inf))
-            )
+        objectness, deltas, proposals = torch.cat([own.values for own in best], 1), by_anchor(deltas, 4), []
+        for image in range(len(sizes)):
+            rows, scores = index[image], objectness[image]
+            boxes = clipped(self.bbox_coder.decode(anchors[rows], deltas[image][rows]), sizes[image])
+            rows = (boxes[:, 2:] - boxes[:, :2] > cfg.min_bbox_size).all(1).nonzero()[:, 0]
+            groups = levels[rows] if len(best) > 1 else None
+            rows = rows[nms(boxes[rows], scores[rows], cfg.nms.iou_threshold, groups, cfg.max_per_img)]
+            missing = scores.new_zeros(cfg.max_per_img - rows.shape[0])
+            filled = torch.cat([boxes[rows], missing[:, None].expand(-1, 4)])
+            proposals.append((filled, torch.cat([scores[rows], missing - math.inf])))
         boxes, objectness = map(torch.stack, zip(*proposals, strict=True))
         return boxes, objectness
 
-    def _distinct(self, boxes: Tensor, objectness: Tensor, levels: Tensor) -> Tensor:
-        """The indices that NMS within each level keeps, best first. Of equal ones, the earlier comes first."""
-        rows = (boxes[:, 2:] - boxes[:, :2] > self.test_cfg.min_bbox_size).all(1).nonzero()[:, 0]
-        rows = rows[batched_nms(boxes[rows], objectness[rows], levels[rows], self.test_cfg.nms.iou_threshold)]
-        rows = rows.sort().values
-        return rows[objectness[rows].argsort(descending=True, stable=True)]
-
     def anchors(self, maps: Sequence[Tensor]) -> Tensor:
         """(A, 4), for the head's own `maps` of all levels. Do not change them: they are kept for the next image."""
-        return _anchors(self.prior_generator, tuple(own.shape[2:] for own in maps), maps[0].device)
+        make = _anchors.__wrapped__ if torch.jit.is_tracing() else _anchors
+        return make(self.prior_generator, tuple(own.shape[2:] for own in maps), maps[0].device)

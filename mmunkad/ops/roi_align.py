@@ -17,7 +17,8 @@ def bin_weights(low: Tensor, high: Tensor, length: Tensor, bins: int) -> tuple[T
     """Along one axis of `length` (R,) cells: each bin's first cell (R, bins), and its weights (R, bins, taps)."""
     width = ((high - low) / bins)[:, None, None]
     count = width.ceil().clamp(min=0)
-    most = max(int(count.max()), 1) if len(count) else 1
+    most: Any = torch.cat([count.flatten(), count.new_ones(1)]).max().long()
+    most = most if torch.jit.is_tracing() else int(most)
     steps = torch.arange(most, device=low.device)
     starts = (low - 0.5)[:, None, None] + torch.arange(bins, device=low.device)[:, None] * width
     samples = starts + (steps + 0.5) * width / count.clamp(min=1)
@@ -27,8 +28,8 @@ def bin_weights(low: Tensor, high: Tensor, length: Tensor, bins: int) -> tuple[T
     cells = samples.floor()
     upper = (samples - cells) * share
     taps = (cells - cells[..., :1]).long().clamp(max=most - 1)  # the samples of a bin are at most a cell apart
-    weights = samples.new_zeros(len(low), bins, most + 1)
-    return cells[..., 0].long(), weights.scatter_add_(2, taps, share - upper).scatter_add_(2, taps + 1, upper)
+    weights = samples.new_zeros(low.shape[0], bins, most + 1)
+    return cells[..., 0].long(), weights.scatter_add(2, taps, share - upper).scatter_add(2, taps + 1, upper)
 
 
 def axis_weights(boxes: Tensor, shape: tuple[int, int], bins: int) -> tuple[Tensor, Tensor]:
@@ -36,9 +37,9 @@ def axis_weights(boxes: Tensor, shape: tuple[int, int], bins: int) -> tuple[Tens
     flat = boxes.reshape(-1, 4)
     dense = []
     for axis, length in zip((1, 0), shape, strict=True):
-        first, weights = bin_weights(flat[:, axis], flat[:, axis + 2], flat.new_full((len(flat),), length), bins)
+        first, weights = bin_weights(flat[:, axis], flat[:, axis + 2], torch.zeros_like(flat[:, 0]) + length, bins)
         cells = (first[..., None] + torch.arange(weights.shape[2], device=boxes.device)).clamp(max=length - 1)
-        spread = weights.new_zeros(len(flat), bins, length).scatter_add_(2, cells, weights)
+        spread = weights.new_zeros(flat.shape[0], bins, length).scatter_add(2, cells, weights)
         dense.append(spread.view(*boxes.shape[:-1], bins, length))
     return dense[0], dense[1]
 

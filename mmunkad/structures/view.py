@@ -15,7 +15,7 @@ Boxes = TypeVar("Boxes", bound=Any)  # (..., 4) x1, y1, x2, y2, as a NumPy array
 class View:
     """The image is cropped from `origin`, scaled to `size`, and padded on the right and below to `padded`.
 
-    Every pair is (x, y) or (width, height).
+    Every pair is (x, y) or (width, height). In an export, where they depend on the image, they are tensors.
     """
 
     scale: tuple[float, float]
@@ -57,5 +57,7 @@ class View:
         return boxes / _per_corner(self.scale, boxes) + _per_corner(self.origin, boxes)
 
 
-def _per_corner(pair: tuple[float, float], boxes: Any) -> Any:
-    return np.array(pair * 2, np.float32) if isinstance(boxes, np.ndarray) else boxes.new_tensor(pair * 2)
+def _per_corner(pair: Any, boxes: Any) -> Any:
+    if isinstance(boxes, np.ndarray):
+        return np.array(pair * 2, np.float32)
+    return pair.repeat(2) if hasattr(pair, "repeat") else boxes.new_tensor(pair * 2)

@@ -11,10 +11,10 @@ import torch
 from mmdet.structures.bbox import bbox_overlaps
 from torch import Tensor
 
+from mmunkad.datasets.dataset import OpenSetDataset
 from mmunkad.engine.loader import ImageLoader
 from mmunkad.models.detector import OpenSetFasterRCNN
 from mmunkad.models.plus.roi_head import boxes_to_refine
-from mmunkad.structures.records import ImageSet
 
 NO_CLASS = -1
 CANDIDATES = 64  # the trained heads' best boxes in each image
@@ -114,12 +114,12 @@ def _rows(trial: Trial, embeddings: Tensor, crowds: Tensor) -> Rows:
 
 @torch.no_grad()
 def take_samples(
-    loader: ImageLoader, images: ImageSet, first_image: int, scenes_of: Sequence[int], done: Callable[[], None]
+    loader: ImageLoader, dataset: OpenSetDataset, first_image: int, scenes_of: Sequence[int], done: Callable[[], None]
 ) -> tuple[Samples, list[Trial]]:
     """The images are numbered from `first_image`. Only those in `scenes_of` give a scene."""
     model, rows, scenes, trials = loader.model, [], [], []
-    for index, batch in loader.batches(loader.dataset(images), "examples"):
-        record, x = images.images[index], model.extract_feat(batch.inputs)
+    for index, batch in loader.batches(dataset, "examples"):
+        record, x = dataset.images.images[index], model.extract_feat(batch.inputs)
         drawn = torch.tensor(batch.views[0].to_input(record.boxes))
         used = np.flatnonzero(~record.crowd)
         boxes, labels = model.as_learnt(drawn[used]), torch.tensor(record.labels[used])

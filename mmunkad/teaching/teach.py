@@ -43,6 +43,8 @@ def teach(loaded: LoadedModel, examples: ImageSet, progress: Callable[[int, int]
     model, images = loaded.model, with_model_classes(examples, loaded.record.known)
     earlier = [Samples.from_stored(loaded.samples)] if loaded.samples else []
     first_image = 1 + max((int(own.rows.images.max()) for own in earlier), default=-1)
+    loader = ImageLoader(model, loaded.cfg)
+    dataset = loader.dataset(images)  # before the seed is set, since filling the cache draws a random number
     with torch.random.fork_rng():
         torch.manual_seed(0)
         scenes_of = by_turns([image.labels[~image.crowd] for image in images.images], *TUNED_ON)
@@ -55,8 +57,7 @@ def teach(loaded: LoadedModel, examples: ImageSet, progress: Callable[[int, int]
             if progress:
                 progress(count, total)
 
-        loader = ImageLoader(model, loaded.cfg)
-        samples, trials = take_samples(loader, images, first_image, scenes_of, lambda: done(STEPS_AN_IMAGE))
+        samples, trials = take_samples(loader, dataset, first_image, scenes_of, lambda: done(STEPS_AN_IMAGE))
         rows = Rows.joined([own.rows for own in (*earlier, samples)]).thinned()
         scenes = [scene for own in (*earlier, samples) for scene in own.scenes]
         fit = fit_classifier(rows, model.roi_head.memory and model.roi_head.memory.examples)

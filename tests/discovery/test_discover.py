@@ -56,6 +56,9 @@ def test_discovered_json_is_a_data_set_where_it_lies(data, tmp_path, capsys):
     main(["discover", str(data), "--known", "ball,crate", "--false-alarms", "2", "--out", str(tmp_path)])
     path = tmp_path / "discovered.json"
     path.write_text(path.read_text().replace('"unknown group 1"', '"tent"'))
+    coco = json.loads(path.read_text())
+    coco["annotations"][-1]["category_id"] = coco["categories"][-1]["id"]  # one box stays in a group with no name
+    path.write_text(json.dumps(coco))
     main(["check", str(path)])
     assert "have no name yet were left out" in "".join(capsys.readouterr())
     task, original = load_task(path=path), load_task(path=data)

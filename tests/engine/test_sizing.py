@@ -17,7 +17,7 @@ from support import FP32, KNOWN, runner
 import mmunkad
 from mmunkad.apis.stages import RunOptions, build_runner, score_stage
 from mmunkad.cache.features import pixels_path, read_features, write_features
-from mmunkad.datasets.transforms import ResizeToPatches
+from mmunkad.datasets.transforms import size_in_patches
 from mmunkad.engine.sizing import augmented_count, tiles_for
 from mmunkad.errors import UserError
 from mmunkad.structures.records import ImageRecord, ImageSet
@@ -53,7 +53,7 @@ def test_small_data_sets_get_more_augmented_images():
 @given(st.integers(50, 9000), st.floats(0.1, 10), st.integers(500, 5000))
 def test_resizing_keeps_the_shape_and_gives_the_area(height, shape, patches):
     width = round(height * shape)
-    across, down = ResizeToPatches(patches).size_for(width, height)
+    across, down = size_in_patches(width, height, patches, 14)
     assert across % 14 == down % 14 == 0
     assert across / down == pytest.approx(width / height, rel=0.09)
     assert across * down == pytest.approx(patches * 14**2, rel=0.09)

@@ -27,7 +27,7 @@ def test_centreness_by_hand():
 def test_the_coder_by_hand():
     coder, prior, box = SideDistanceCoder(), torch.tensor([[8.0, 8, 12, 12]]), torch.tensor([[6.0, 8, 11, 18]])
     assert coder.encode(prior, box).exp()[0].tolist() == pytest.approx([2, 1, 0.5, 4])
-    assert coder.decode(prior, coder.encode(prior, box), (15, 99))[0].tolist() == pytest.approx([6, 8, 11, 15])
+    assert coder.decode(prior, coder.encode(prior, box))[0].tolist() == pytest.approx([6, 8, 11, 18])
 
 
 def test_a_small_object_inside_a_large_one_gets_the_small_prior():

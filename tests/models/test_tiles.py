@@ -17,11 +17,11 @@ def trunk():
 
 @given(st.integers(1, 500), st.integers(8, 50))
 def test_each_patch_comes_from_one_tile_that_sees_around_it(length, longest):
-    tiles = spans(length, longest, margin=2)
-    assert [patch for tile in tiles for patch in range(tile.first, tile.last)] == list(range(length))
-    for tile in tiles:
-        assert 0 <= tile.start <= max(tile.first - 2, 0) and min(tile.last + 2, length) <= tile.stop <= length
-        assert tile.stop - tile.start <= longest
+    seen, places = spans(torch.tensor(length), longest, margin=2)
+    assert seen.flatten()[places].tolist() == list(range(length))
+    assert seen.shape[1] <= longest and 0 <= seen.min() <= seen.max() < length and (seen.diff() == 1).all()
+    for patch, tile in enumerate(seen[places // seen.shape[1]]):
+        assert tile[0] <= max(patch - 2, 0) and min(patch + 2, length - 1) <= tile[-1]
 
 
 def test_a_square_of_its_size_gives_what_the_plain_trunk_gives(trunk):

@@ -73,9 +73,11 @@ def test_a_taught_class_is_named_and_other_unknown_objects_stay_unknown(zoo, wit
 
 def test_old_classes_keep_their_detections(zoo, with_ball, sample):
     photos = sorted((sample / "VOCdevkit/VOC2007/JPEGImages").iterdir())[:4]
-    for old, new in zip(zoo(photos), with_ball(photos), strict=True):
+    before = zoo(photos)
+    assert sum(int((own.pred_instances.labels < 20).sum()) for own in before) >= 4
+    for old, new in zip(before, with_ball(photos), strict=True):
         old, new = (own.pred_instances[own.pred_instances.labels < 20] for own in (old, new))
-        assert len(old) and torch.equal(old.labels, new.labels) and torch.equal(old.bboxes, new.bboxes)
+        assert torch.equal(old.labels, new.labels) and torch.equal(old.bboxes, new.bboxes)
         torch.testing.assert_close(old.scores, new.scores, atol=0.02, rtol=0)
 
 

@@ -40,7 +40,9 @@ class Screen:
         if not len(distances):
             return cls(model, None)
         usual = usual_distances(distances, labels, task.train.num_known)
-        return cls(model, usual * (distances / usual[labels]).quantile(stranger_than))
+        # A new object is further than the k-th of n with the chance 1 - k / (n + 1). With few, that matters.
+        least = np.quantile((distances / usual[labels]).numpy(), stranger_than, method="weibull")
+        return cls(model, usual * float(least))
 
     def __call__(self, batch: Batch, rows: np.ndarray) -> np.ndarray:
         """Those of one image's `rows`, of a box and a score, that pass."""

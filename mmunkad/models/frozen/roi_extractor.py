@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from mmdet.registry import MODELS
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import roi_align
 
 from mmunkad.models.fast_switch import FastPath
 from mmunkad.ops.roi_align import pool_small_maps
+from mmunkad.ops.traceable import padded, unpadded
 
 
 def scaled(boxes: Tensor, factor: float) -> Tensor:
@@ -57,9 +57,10 @@ class TrunkRoIExtractor(FastPath, nn.Module):
 
     def forward(self, feats: Sequence[Tensor], rois: Tensor) -> Tensor:
         maps = feats[0].permute(0, 2, 3, 1)
-        counts = rois[:, 0].long().bincount(minlength=len(maps))
-        boxes = pad_sequence(list((rois[:, 1:] / self.stride).split(counts.tolist())), batch_first=True)
+        lists = [rois[:, 1:] / self.stride]
+        if len(maps) > 1:
+            lists = list(lists[0].split(rois[:, 0].long().bincount(minlength=len(maps)).tolist()))
+        boxes = padded(lists)
         grid = pool(self.project(maps), scaled(boxes, self.context), self.bins, self.fast)
         mean = pool(maps[..., -self.mean_channels :], scaled(boxes, self.core), 1, self.fast)
-        real = torch.arange(boxes.shape[1], device=rois.device) < counts[:, None]
-        return torch.cat([grid.flatten(2), mean.flatten(2)], 2)[real]
+        return unpadded(torch.cat([grid.flatten(2), mean.flatten(2)], 2), lists)

@@ -23,10 +23,9 @@ class SideDistanceCoder(BaseBBoxCoder):
         centres, halves = self._centres_and_halves(priors)
         return ((boxes - centres) / halves).log()
 
-    def decode(self, priors: Tensor, deltas: Tensor, max_shape: Sequence[int] | None = None) -> Tensor:
+    def decode(self, priors: Tensor, deltas: Tensor) -> Tensor:
         centres, halves = self._centres_and_halves(priors)
-        boxes = centres + halves * deltas.clamp(max=3).exp()
-        return boxes if max_shape is None else boxes.clamp(min=0).minimum(boxes.new_tensor([*max_shape[1::-1]] * 2))
+        return centres + halves * deltas.clamp(max=3).exp()
 
     @staticmethod
     def _centres_and_halves(priors: Tensor) -> tuple[Tensor, Tensor]:

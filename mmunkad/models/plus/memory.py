@@ -22,7 +22,7 @@ class ClassMemory(nn.Module):
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         """(R,): the mean cosine of `embeddings` (R, C) to the nearest examples of their classes `labels` (R,)."""
-        return self._of_nearest(self._cosines(embeddings)[torch.arange(len(labels), device=labels.device), labels])
+        return self._of_nearest(self._cosines(embeddings)[torch.arange(labels.shape[0], device=labels.device), labels])
 
     def by_class(self, embeddings: Tensor) -> Tensor:
         """(R, K): the same for every class."""

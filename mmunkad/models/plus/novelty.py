@@ -153,7 +153,7 @@ class NoveltyRule(RejectionRule):
         apart = (bbox_overlaps(boxes, sure) < SAME_OBJECT).all(1)
         unknown = unknown_detections(rois, apart, scores, cfg, threshold)
         inside = bbox_overlaps(unknown.bboxes, torch.cat([sure, unknown.bboxes]), "iof") > INSIDE
-        unknown.scores = unknown.scores * (1 - self.part * inside.tril(len(sure) - 1).any(1))
+        unknown.scores = unknown.scores * (1 - self.part * inside.tril(sure.shape[0] - 1).any(1))
         return known, unknown[unknown.scores.argsort(descending=True, stable=True)]
 
     def forward(self, rois: RoIOutputs, cfg: Mapping[str, Any]) -> InstanceData:

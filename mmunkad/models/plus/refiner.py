@@ -14,12 +14,12 @@ from mmdet.registry import MODELS
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
 from mmunkad.models.fast_switch import FastPath
 from mmunkad.models.frozen.roi_extractor import pool, scaled
 from mmunkad.models.inputs import Detail, DetailedMaps
 from mmunkad.models.pretrained import pretrained_model
+from mmunkad.ops.traceable import padded, unpadded, vector
 
 RESNET = "resnet18.a1_in1k"
 CELL = 8  # crop pixels a side
@@ -35,12 +35,13 @@ class Refined(NamedTuple):
 
 def crops(detail: Detail, boxes: Tensor, size: int) -> Tensor:
     """The RGB pixels (n, 3, size, size) of one image's boxes (n, 4). They are black outside the image."""
-    corners = boxes / boxes.new_tensor(detail.extent * 2) * 2 - 1
+    corners = boxes / vector(detail.extent * 2, boxes) * 2 - 1
     steps = (torch.arange(size, device=boxes.device) + 0.5) / size
     x, y = (corners[:, axis, None] + steps * (corners[:, axis + 2] - corners[:, axis])[:, None] for axis in (0, 1))
-    points = torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), 3)
-    image = detail.pixels.to(boxes.device).float().expand(len(boxes), -1, -1, -1)
-    return F.grid_sample(image, points, align_corners=False).flip(1)
+    points = torch.stack([x[:, None].expand(-1, size, -1), y[:, :, None].expand(-1, -1, size)], 3)
+    image = detail.pixels.to(boxes.device).float()[None]
+    one_below_another = F.grid_sample(image, points.view(1, -1, size, 2), align_corners=False)
+    return one_below_another.view(3, -1, size, size).transpose(0, 1).flip(1)
 
 
 def recoloured(pixels: Tensor) -> Tensor:
@@ -122,10 +123,9 @@ class PixelRefiner(FastPath, BaseModule):
 
     def _trunk_features(self, maps: Tensor, boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """For each box, a grid (n, 64, cells, cells) that lies on its crop, and the mean (n, C) of its middle."""
-        maps, cells = maps.permute(0, 2, 3, 1), pad_sequence(list(boxes), batch_first=True) / self.stride
-        real = pad_sequence([own.new_ones(len(own), dtype=torch.bool) for own in boxes], batch_first=True)
-        grid = pool(self.project(maps), scaled(cells, self.context), self.size // CELL, self.fast)[real]
-        mean = pool(maps[..., -self.mean_channels :], scaled(cells, 0.7), 1, self.fast)[real].flatten(1)
+        maps, cells = maps.permute(0, 2, 3, 1), padded(boxes) / self.stride
+        grid = unpadded(pool(self.project(maps), scaled(cells, self.context), self.size // CELL, self.fast), boxes)
+        mean = unpadded(pool(maps[..., -self.mean_channels :], scaled(cells, 0.7), 1, self.fast), boxes).flatten(1)
         if self.training:
             shown = torch.rand(len(grid), 1, device=grid.device) > HIDDEN_TRUNK
             grid, mean = grid * shown[..., None, None], mean * shown

@@ -11,26 +11,27 @@ from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from mmengine.structures import InstanceData
 from torch import Tensor
-from torchvision.ops import nms
 
 from mmunkad.models.fast.roi_head import FastRoIHead
 from mmunkad.models.outputs import NetworkOutputs
 from mmunkad.models.plus.refiner_loss import draw_examples, refiner_loss
 from mmunkad.models.rules.base import CONFIDENT
+from mmunkad.ops.boxes import clipped, nms
+from mmunkad.ops.traceable import Number, larger
 
 SAME_BOX, SAME_OBJECT = 0.6, 0.3  # IoUs
 
 
-def boxes_to_refine(boxes: Tensor, scores: Tensor, foreground: Tensor, count: int) -> Tensor:
+def boxes_to_refine(boxes: Tensor, scores: Tensor, foreground: Tensor, count: Number) -> Tensor:
     """The indices of one image's best `count` distinct boxes; in a crowd, of 1.5 for each confident object."""
-    confident = (foreground > CONFIDENT) & (scores > 0)
-    objects = len(nms(boxes[confident], scores[confident], SAME_OBJECT))
-    return nms(boxes, scores, SAME_BOX)[: max(count, 3 * objects // 2)]
+    confident = ((foreground > CONFIDENT) & (scores > 0)).nonzero()[:, 0]
+    objects = nms(boxes[confident], scores[confident], SAME_OBJECT).shape[0]
+    return nms(boxes, scores, SAME_BOX, most=larger(count, 3 * objects // 2))
 
 
 def inside(boxes: Tensor, sizes: Tensor) -> Tensor:
     """Boxes (..., 4) clipped to their images' `sizes` (..., 2), with no side of negative length."""
-    boxes = boxes.clamp(min=0).minimum(sizes.to(boxes).tile(2))
+    boxes = clipped(boxes, sizes)
     return torch.cat([boxes[..., :2], boxes[..., 2:].maximum(boxes[..., :2])], -1)
 
 
@@ -89,7 +90,7 @@ class PlusRoIHead(FastRoIHead):
         best = [boxes_to_refine(*image, self.test_cfg.refined) for image in zip(boxes, scores, foreground, strict=True)]
         refined = self.refiner(x, [own[rows] for own, rows in zip(boxes, best, strict=True)])
         images, rows = torch.cat([torch.full_like(own, index) for index, own in enumerate(best)]), torch.cat(best)
-        boxes[images, rows] = inside(refined.boxes, sizes.to(boxes)[images])
+        boxes[images, rows] = inside(refined.boxes, sizes.to(boxes.device)[images])
         logits[images, rows] = with_second_opinion(logits[images, rows], refined.logits)
         fit = torch.zeros_like(scores).index_put((images, rows), refined.fit.sigmoid())
         return outputs._replace(logits=logits, boxes=boxes[:, :, None], fit=fit)

@@ -12,13 +12,14 @@ import torch
 from mmdet.registry import MODELS
 from mmdet.structures.bbox import bbox_overlaps
 from torch import Tensor, nn
-from torchvision.ops import nms
 
 from mmunkad.models.detector import OpenSetFasterRCNN
 from mmunkad.models.outputs import NetworkOutputs
 from mmunkad.models.plus.locator import Locator
 from mmunkad.models.plus.roi_head import SAME_BOX, inside
 from mmunkad.models.precision import full_precision
+from mmunkad.ops.boxes import nms
+from mmunkad.ops.traceable import Number, larger, smaller
 
 SHARPNESS = 1.5  # of the kernel
 FAINT = 0.15  # a likeness of up to this counts as none
@@ -59,10 +60,10 @@ def _rows(values: Tensor, index: Tensor) -> Tensor:
     return values[torch.arange(len(index), device=index.device)[:, None], index]
 
 
-def _best_distinct(boxes: Tensor, scores: Tensor, count: int) -> Tensor:
+def _best_distinct(boxes: Tensor, scores: Tensor, count: Number) -> Tensor:
     """Exactly `count` rows of one image: the best distinct boxes, and then others."""
-    distinct = torch.zeros_like(scores).index_fill(0, nms(boxes, scores, SAME_BOX), 1)
-    return (scores + distinct).topk(min(count, len(scores))).indices
+    distinct = torch.zeros_like(scores).index_fill(0, nms(boxes, scores, SAME_BOX, most=count), 1)
+    return (scores + distinct).topk(smaller(count, scores.shape[0])).indices
 
 
 @MODELS.register_module()
@@ -122,9 +123,9 @@ class TaughtFasterRCNN(OpenSetFasterRCNN):
         """The best boxes for the taught classes, from the locator's proposals and the best of the trained heads."""
         assert trained.fit is not None
         refiner, old_boxes = self.roi_head.refiner, trained.boxes[:, :, 0]
-        count = max(self.roi_head.test_cfg.refined // 2, 1) if refiner else LOCATED
+        count = larger(self.roi_head.test_cfg.refined // 2, 1) if refiner else LOCATED
         proposals, objectness = (own[:, : 5 * count] for own in self.locator.rpn.propose(x, sizes))
-        best = (trained.objectness.sigmoid() * trained.fit).topk(min(2 * count, old_boxes.shape[1])).indices
+        best = (trained.objectness.sigmoid() * trained.fit).topk(smaller(2 * count, old_boxes.shape[1])).indices
         proposals = torch.cat([proposals, _rows(old_boxes, best)], 1)
         objectness = torch.cat([objectness, _rows(trained.objectness, best)], 1)
         boxes, placed = self.locator(x, proposals)

@@ -8,30 +8,32 @@ import torch
 from mmdet.registry import MODELS
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
-from torchvision.ops import batched_nms, nms
 
 from mmunkad.errors import UserError
 from mmunkad.models.outputs import NetworkOutputs, RoIOutputs
+from mmunkad.ops.boxes import nms
+from mmunkad.ops.traceable import Number, larger
 
 USUAL_CAP = 100
 CONFIDENT = 0.5
 
 
-def capped(scores: Tensor, cap: int, confident: float) -> int:
+def capped(scores: Tensor, cap: Number, confident: float) -> Number:
     """How many of an image's detections to report, given their falling `scores`.
 
     The usual cap, or a larger one, is there to cut low scores, so in a crowded image it lets all `confident` ones pass.
     """
-    return cap if cap < USUAL_CAP else max(cap, int((scores >= confident).sum()))
+    return larger(cap, (scores >= confident).sum() * (cap >= USUAL_CAP))
 
 
 def known_detections(
     rois: RoIOutputs, scores: Tensor, cfg: Mapping[str, Any], confident: float = CONFIDENT
 ) -> InstanceData:
     """Threshold, NMS and cap for per-class scores (R, K). `roi` says which RoI each detection came from."""
-    roi, labels = (scores > cfg["score_thr"]).nonzero(as_tuple=True)
+    passing = (scores > cfg["score_thr"]).nonzero()
+    roi, labels = passing[:, 0], passing[:, 1]
     boxes, scores = rois.boxes.expand(-1, rois.num_known, -1)[roi, labels], scores[roi, labels]
-    best = batched_nms(boxes, scores, labels, cfg["nms"]["iou_threshold"])
+    best = nms(boxes, scores, cfg["nms"]["iou_threshold"], labels)
     best = best[: capped(scores[best], cfg["max_per_img"], confident)]
     return InstanceData(bboxes=boxes[best], scores=scores[best], labels=labels[best], roi=roi[best])
 
