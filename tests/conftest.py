@@ -13,13 +13,14 @@ from mmunkad.datasets.builtin import builtin_folder
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
-TORCH_FREE = ("tests", "cache", "data", "datasets", "evaluation", "report", "review", "runtime", "structures")
+TORCH_FREE = ("tests", "cache", "data", "datasets", "evaluation", "report", "review", "runtime", "structures", "video")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MMUNKAD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("MMUNKAD_ENGINE", "torch")  # compiling each small model would take too long; see tests/export
         yield
 
 

@@ -30,6 +30,7 @@ from PIL import Image
 from tqdm import tqdm
 
 import mmunkad
+from mmunkad.apis.detect_job import DetectJob
 from mmunkad.apis.stages import RunOptions, build_runner
 from mmunkad.checkpoints.model_file import read_record
 from mmunkad.cli.main import main as mmunkad_main
@@ -38,7 +39,6 @@ from mmunkad.evaluation.curves import known_ap, unweighted
 from mmunkad.evaluation.matching import Matching
 from mmunkad.evaluation.protocols import evaluate
 from mmunkad.evaluation.truth import Truth
-from mmunkad.runtime.detect_job import DetectJob
 from mmunkad.runtime.photos import find_photos
 from mmunkad.structures.detections import ImageDetections
 from mmunkad.structures.records import ImageRecord

@@ -10,14 +10,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 from PIL import Image
 
-import mmunkad
-from mmunkad.apis.closer_look import zoom_rule
+import mmunkad.register
+
+# isort: split
 from mmunkad.cli.main import plain_errors
 from mmunkad.datasets.benchmark import benchmark_set
 from mmunkad.evaluation.detections import Detections
 from mmunkad.evaluation.protocols import evaluate
+from mmunkad.models.plus.zoom import ZoomRule
 from mmunkad.recipes import DEFAULT_RECIPE
 from mmunkad.structures.detections import ImageDetections
 from mmunkad.structures.records import ImageRecord, ImageSet
@@ -56,12 +59,12 @@ def main() -> None:
         starts = range(0, len(singles.images), ACROSS**2)
         photos, records = zip(*(pasted(singles.images[start : start + ACROSS**2]) for start in starts), strict=True)
         score("16 at a time", photos, replace(singles, images=records))
-        if rule := zoom_rule(detector.loaded.cfg):
+        if rule := ZoomRule.of(detector.loaded.cfg):
             zooms = []
             for record, own in zip(singles.images, found, strict=True):
                 scale = PHONE / max(record.width, record.height)
-                size = round(record.width * scale), round(record.height * scale)
-                zooms.append(rule(*size, own._replace(boxes=own.boxes * scale)))
+                columns = map(torch.tensor, (own.boxes * scale, own.scores, own.kept))
+                zooms.append(float(rule(record.width * scale, record.height * scale, *columns)))
             print(f"enlarged: {np.mean(np.array(zooms) > 1):.0%} of the photos get a closer look")
 
 

@@ -10,7 +10,7 @@ from platformdirs import user_cache_path
 from mmunkad.runtime.files import UNFINISHED, adopt, clear
 from mmunkad.runtime.manifest import Manifest
 
-PARTS = ("features", "mosaics", "models", "images")
+PARTS = ("features", "mosaics", "models", "images", "engines")
 DIGEST_INDEX = "digests.sqlite"
 
 _DIGEST = "[0-9a-f]{32}"

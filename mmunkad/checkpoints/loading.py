@@ -1,7 +1,8 @@
 """From a model's name to a detector that is ready to run."""
 
+import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -77,3 +78,10 @@ def build_detector(
         model.roi_head.rule().keep_known_from(conf, model.roi_head.test_cfg)
     model.roi_head.operating_point()  # an uncalibrated rule fails here, and not at each image
     return LoadedModel(model, cfg, record, path, samples)
+
+
+def in_fp32_on_the_cpu(loaded: LoadedModel) -> LoadedModel:
+    """A copy of the model."""
+    model = copy.deepcopy(loaded.model).cpu().requires_grad_(False)
+    model.precision = "fp32"
+    return replace(loaded, model=model)

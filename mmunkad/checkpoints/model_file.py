@@ -108,7 +108,7 @@ def load_with_samples(path: Path) -> tuple[dict[str, Tensor], ModelRecord, Any]:
 def weights_digest(weights: Mapping[str, Tensor]) -> str:
     state = hashlib.sha256()
     for name in sorted(weights):
-        state.update(weights[name].flatten().view(torch.uint8).numpy().data)
+        state.update(weights[name].contiguous().flatten().view(torch.uint8).numpy().data)
     return state.hexdigest()
 
 

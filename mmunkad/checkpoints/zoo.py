@@ -6,6 +6,7 @@ from pathlib import Path
 from mmunkad.checkpoints.run_directory import FINAL, RunDirectory
 from mmunkad.errors import UserError
 from mmunkad.recipes import PACKAGE, recipes, shipped_configs
+from mmunkad.runtime.onnx_model import is_onnx
 
 WEIGHTS = PACKAGE / "weights"
 
@@ -15,6 +16,8 @@ def find_model(model: str | Path) -> Path:
     zoo, path = {file.stem: file for file in WEIGHTS.glob("*.safetensors")}, Path(model)
     if isinstance(model, str) and model in zoo:
         return zoo[model]
+    if is_onnx(path):
+        raise UserError(f"{path}: an ONNX file can only detect; give the model that it was exported from")
     if path.is_dir() and not (path / FINAL).is_file():
         return RunDirectory(path).final_model()
     if path.exists():

@@ -20,14 +20,15 @@ from mmunkad.errors import UserError
 
 COMMANDS = {
     "train": "run a recipe's training steps, then score the model",
-    "detect": "find known and unknown objects in photos",
+    "detect": "find known and unknown objects in photos and videos",
     "evaluate": "score a model, or a COCO results file from any detector",
     "compare": "make the paper's tables and a report for trained runs",
     "check": "report what a data set holds, and its problems",
     "discover": "find the objects that a data set's labels missed",
     "review": "name what discover found, in the browser; then teach it, or write the data set",
     "teach": "teach a model new classes from a few boxes, in seconds",
-    "cache": "show or clear the feature cache",
+    "export": "write a whole model as one ONNX file",
+    "cache": "show or clear the cache",
 }
 
 

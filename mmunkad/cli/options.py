@@ -8,6 +8,10 @@ from typing import Any
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a CUDA GPU if there is one)")
     parser.add_argument("--fp32", action="store_true", help="do not use bf16, even where the processor has it")
+    add_custom_imports(parser)
+
+
+def add_custom_imports(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--custom-imports", nargs="+", default=[], metavar="MODULE", help="modules that register rules of your own"
     )

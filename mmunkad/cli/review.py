@@ -6,9 +6,12 @@ import threading
 import webbrowser
 from pathlib import Path
 
+from mmunkad.apis.custom import import_custom
 from mmunkad.cli.options import add_model_options, model_options
 from mmunkad.datasets.writers import WRITERS
+from mmunkad.discovery.findings import FINDINGS
 from mmunkad.errors import UserError, counted
+from mmunkad.structures.tracks import TRACKS, UNKNOWN_TRACKS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +25,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
 
 
+def _with_findings(args: argparse.Namespace) -> Path:
+    """The folder to review. The unknown tracks that `detect` wrote are sorted first, once."""
+    folder = args.folder
+    if not (folder / FINDINGS).exists() and (folder / UNKNOWN_TRACKS).is_dir():
+        folder /= UNKNOWN_TRACKS
+    if not (folder / FINDINGS).exists() and (folder / TRACKS).is_file():
+        import_custom([])
+        from mmunkad.discovery.tracks import sort_tracks
+
+        sort_tracks(folder, args.model, **model_options(args))
+    return folder
+
+
 def run(args: argparse.Namespace) -> None:
     from mmunkad.review.session import Review
 
@@ -29,11 +45,9 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("--format is the format of --write; give both")
     if not 0 <= args.port < 2**16:
         raise UserError(f"--port is {args.port}; give a number up to 65535")
-    review = Review(args.folder, args.model)
     if args.custom_imports:
-        from mmunkad.apis.custom import import_custom
-
         import_custom(args.custom_imports)
+    review = Review(_with_findings(args), args.model)
     if args.write:
         written = review.write(args.write, args.format)
         for note in written.notes:

@@ -64,12 +64,12 @@ class ResizeToPatches(Resize):
         self.patches, self.patch_size, self.detail = patches or 32 * 32, patch_size, detail
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        image = results["img"]
-        self.scale = size_in_patches(*image.shape[1::-1], self.patches, self.patch_size)
+        image, (height, width) = results["img"], results["img"].shape[:2]
+        self.scale = size_in_patches(width, height, self.patches, self.patch_size)
         results = super().transform(results)
         if self.detail > 1:
-            size = detail_size(*image.shape[1::-1], self.detail * self.scale[0])
-            detail = image if size == image.shape[1::-1] else mmcv.imresize(image, size, backend="pillow")
+            size = detail_size(width, height, self.detail * self.scale[0])
+            detail = image if size == (width, height) else mmcv.imresize(image, size, backend="pillow")
             results["detail"] = detail, results["img"]
         return results
 

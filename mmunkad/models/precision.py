@@ -3,17 +3,11 @@
 import re
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from pathlib import Path
 
 import torch
 
 from mmunkad.errors import UserError, counted
-
-
-@cache
-def cpu_flags() -> frozenset[str]:
-    cpuinfo = Path("/proc/cpuinfo")
-    return frozenset(cpuinfo.read_text().split() if cpuinfo.exists() else ())
+from mmunkad.runtime.cpu import cpu_flags
 
 
 @cache

@@ -60,13 +60,13 @@ class UnknownAwareRPNHead(RPNHead):
         """What proposals are ranked by, from one level's logits (B, anchors, H, W)."""
         return logits
 
-    def propose(self, x: Sequence[Tensor], sizes: Tensor) -> tuple[Tensor, Tensor]:
+    def propose(self, x: Sequence[Tensor], sizes: Tensor, cfg: Any = None) -> tuple[Tensor, Tensor]:
         """The best boxes (B, P, 4) of images of `sizes` (B, 2), and their objectness (B, P), which is -inf in the rows
-        that fill up a shorter list.
+        that fill up a shorter list. `cfg` takes the place of `test_cfg`.
         """
         logits, deltas = self(x)
         logits = [self.objectness(maps).permute(0, 2, 3, 1).flatten(1) for maps in logits]
-        anchors, cfg = self.anchors(deltas), self.test_cfg
+        anchors, cfg = self.anchors(deltas), cfg or self.test_cfg
         starts = itertools.accumulate((own.shape[1] for own in logits), initial=0)
         best = [own.topk(smaller(cfg.nms_pre, own.shape[1])) for own in logits]
         levels = torch.cat([torch.full_like(own.indices[0], level) for level, own in enumerate(best)])

@@ -1,10 +1,11 @@
-"""Clipping and non-maximum suppression of boxes (x1, y1, x2, y2)."""
+"""Clipping, overlaps and non-maximum suppression of boxes (x1, y1, x2, y2)."""
 
 from typing import Any
 
 import torch
 import torchvision
 from torch import Tensor
+from torchvision.ops import box_area
 
 from mmunkad.ops.traceable import Number
 
@@ -13,6 +14,16 @@ def clipped(boxes: Tensor, sizes: Tensor) -> Tensor:
     """Boxes (..., 4) within their images' widths and heights (..., 2)."""
     sizes = sizes.to(boxes.device, boxes.dtype)
     return boxes.clamp(min=0).minimum(torch.cat([sizes, sizes], -1))
+
+
+def overlaps(a: Tensor, b: Tensor, inside: bool = False) -> Tensor:
+    """(n, m): the IoUs of boxes (n, 4) and (m, 4) or, with `inside`, the share of each of `a` that lies in each of `b`.
+
+    MMDetection's function takes another way if there is no box, which an export cannot follow.
+    """
+    sides = (a[:, None, 2:].minimum(b[:, 2:]) - a[:, None, :2].maximum(b[:, :2])).clamp(min=0)
+    shared, own, other = sides[:, :, 0] * sides[:, :, 1], box_area(a)[:, None], box_area(b)
+    return shared / (own if inside else own + other - shared).clamp(min=1e-6)
 
 
 class _ExportedNMS(torch.autograd.Function):

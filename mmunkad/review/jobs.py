@@ -81,7 +81,7 @@ class Jobs:
         found, named = self.review.found, self.review.board().named_rows().values()
         by_turns = itertools.chain.from_iterable(itertools.zip_longest(*(own[: 4 * SHOWN] for own in named)))
         images = list(dict.fromkeys(int(found.boxes.images[row]) for row in by_turns if row is not None))[:SHOWN]
-        detectors = [OpenSetDetector(model, **self.options) for model in (self.review.model, taught)]
+        detectors = [OpenSetDetector(model, engine="torch", **self.options) for model in (self.review.model, taught)]
 
         def picture(detector: OpenSetDetector, image: np.ndarray) -> str:
             boxes, scores, labels, _ = ImageDetections.of(detector(image)[0].pred_instances)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -18,13 +19,19 @@ LONGEST_SIDE = 65_500  # what a JPEG file can hold
 
 @cache
 def font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(matplotlib.get_data_path()) / "fonts/ttf/DejaVuSans.ttf", size)
+    matplotlib: Any = find_spec("matplotlib")  # importing it would take as long as a photo does
+    return ImageFont.truetype(Path(matplotlib.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
 
 
 def draw_detections(
-    image: np.ndarray, boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, known: Sequence[str]
+    image: np.ndarray,
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    known: Sequence[str],
+    track_ids: np.ndarray | None = None,
 ) -> Image.Image:
-    """`image` is RGB, and label `len(known)` is unknown."""
+    """`image` is RGB, and label `len(known)` is unknown. `track_ids` are shown in place of the scores."""
     meta, picture = open_set_meta(known), Image.fromarray(image)
     if max(picture.size) > LONGEST_SIDE:
         picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
@@ -34,7 +41,8 @@ def draw_detections(
     for index in order:
         pen.rectangle(boxes[index].tolist(), outline=meta["palette"][labels[index]], width=max(2, size // 6))
     for index in order:
-        text = f" {meta['classes'][labels[index]]} {scores[index]:.2f} "
+        detail = f"{scores[index]:.2f}" if track_ids is None else f"#{track_ids[index]}"
+        text = f" {meta['classes'][labels[index]]} {detail} "
         width, height = pen.textlength(text, font(size)), size * 1.25
         x, y = max(min(boxes[index, 0], picture.width - width), 0), max(boxes[index, 1] - height, 0)
         pen.rectangle((x, y, x + width, y + height), meta["palette"][labels[index]])

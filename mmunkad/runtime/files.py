@@ -8,8 +8,9 @@ import itertools
 import logging
 import os
 import re
+import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -55,6 +56,27 @@ def atomic_path(path: Path, manifest: Manifest | None = None) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_folder(path: Path, version: str, write: Callable[[Path], None]) -> None:
+    """Have `write` fill a new folder, for the user to work in. One of the same `version` stays, edited or not, and any
+    other gets a new name.
+    """
+    if os.path.isfile(mark := path / ".mmunkad-version") and mark.read_bytes() == version.encode():
+        return
+    partial = unfinished_path(path)
+    try:
+        partial.mkdir(parents=True)
+        write(partial)
+        (partial / mark.name).write_bytes(version.encode())
+        if os.path.lexists(path):
+            set_aside(path, "is for other photos or settings")
+        Manifest(path.parent).add(path.name, None)
+        partial.rename(path)
+    except OSError as error:
+        raise UserError(f"{path}: cannot be written: {error}") from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def set_aside(path: Path, why: str, manifest: Manifest | None = None) -> Path:

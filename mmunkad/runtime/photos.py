@@ -11,6 +11,7 @@ from mmunkad.runtime.images import IMAGE_SUFFIXES, is_image
 from mmunkad.runtime.listing import Listing, list_files
 
 NOT_IMAGES = "files of other kinds were passed over"
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,16 @@ class Photos:
     notes: list[str]  # one line for each kind of file that was passed over
 
 
-def find_photos(inputs: Iterable[str | os.PathLike]) -> Photos:
+def is_video(path: Path) -> bool:
+    return path.name.lower().endswith(VIDEO_SUFFIXES)
+
+
+def find_photos(inputs: Iterable[str | os.PathLike], with_videos: bool = False) -> Photos:
     """Each file itself, and the images in each folder and below it."""
+
+    def is_wanted(path: Path) -> bool:
+        return is_image(path) or (with_videos and is_video(path))
+
     roots: dict[Path, Path] = {}
     skipped = Listing()
     for given in (Path(os.path.abspath(path)) for path in inputs):
@@ -29,9 +38,9 @@ def find_photos(inputs: Iterable[str | os.PathLike]) -> Photos:
             continue
         listing = list_files(given)
         for path in listing.files:
-            if not is_image(path):
+            if not is_wanted(path):
                 listing.pass_over(NOT_IMAGES, path)
-        if not (images := sorted(filter(is_image, listing.files))):
+        if not (images := sorted(filter(is_wanted, listing.files))):
             raise UserError("; ".join([f"{given}: holds no image ({', '.join(IMAGE_SUFFIXES)})", *_notes(listing)]))
         for path in images:
             roots.setdefault(path, given)

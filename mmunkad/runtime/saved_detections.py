@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import numpy as np
-
 from mmunkad.errors import UserError
+from mmunkad.runtime.saved_frames import SavedFrames
 from mmunkad.structures.detections import ImageDetections
 
 FORMAT = 1
@@ -61,8 +60,7 @@ class SavedDetections:
         self._database.execute("COMMIT")
 
     def add(self, photo: Path, stamped: str, found: ImageDetections) -> None:
-        rows = np.column_stack(found).astype("<f4").tobytes()
-        values = os.fsencode(photo), stamped, self._settings, rows
+        values = os.fsencode(photo), stamped, self._settings, found.as_bytes()
         self._database.execute("INSERT OR REPLACE INTO photos VALUES (?, ?, ?, ?, NULL)", values)
 
     def mark_drawn(self, photo: Path, picture: str) -> None:
@@ -75,7 +73,7 @@ class SavedDetections:
 
     def get(self, photo: Path) -> ImageDetections | None:
         saved = self._database.execute("SELECT rows FROM photos WHERE path = ?", [os.fsencode(photo)]).fetchone()
-        if saved is None:
-            return None
-        rows = np.frombuffer(saved[0], "<f4").reshape(-1, 7)
-        return ImageDetections(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.int64), rows[:, 6] > 0)
+        return saved and ImageDetections.from_bytes(saved[0])
+
+    def frames(self, video: Path) -> SavedFrames:
+        return SavedFrames(self._database, video, f"{self._settings} {stamp(video)}")

@@ -22,3 +22,11 @@ class ImageDetections(NamedTuple):
 
     def where(self, chosen: np.ndarray) -> "ImageDetections":
         return ImageDetections(*(column[chosen] for column in self))
+
+    def as_bytes(self) -> bytes:
+        return np.column_stack(self).astype("<f4").tobytes()
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "ImageDetections":
+        rows = np.frombuffer(stored, "<f4").reshape(-1, 7)
+        return cls(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.int64), rows[:, 6] > 0)

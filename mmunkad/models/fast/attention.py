@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmunkad.models.precision import cpu_flags
+from mmunkad.runtime.cpu import cpu_flags
 
 
 def beats_fused_attention(device: torch.device) -> bool:

@@ -56,7 +56,7 @@ class FoldedResNet(FastPath, PretrainedResNet):
         return pairs
 
     def _block(self, block: Any, x: Tensor, folded: Folded) -> Tensor:
-        *inner, last = block.conv1, block.conv2, *([block.conv3] if hasattr(block, "conv3") else [])
+        *inner, last = [getattr(block, name) for name in ("conv1", "conv2", "conv3") if hasattr(block, name)]
         shortcut = x if block.downsample is None else convolve(x, block.downsample[0], folded[block.downsample[0]])
         for conv in inner:
             x = conv_relu(x, conv, folded[conv])

@@ -29,7 +29,7 @@ class SideDistanceCoder(BaseBBoxCoder):
 
     @staticmethod
     def _centres_and_halves(priors: Tensor) -> tuple[Tensor, Tensor]:
-        centres = ((priors[..., :2] + priors[..., 2:]) / 2).tile(2)
+        centres = torch.cat([(priors[..., :2] + priors[..., 2:]) / 2] * 2, -1)
         return centres, priors - centres
 
 

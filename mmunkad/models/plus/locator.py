@@ -15,7 +15,7 @@ from torch import Tensor, nn
 class Locator(nn.Module):
     def __init__(self, rpn_head: Any, roi_head: Any) -> None:
         super().__init__()
-        self.rpn = copy.deepcopy(rpn_head, {id(rpn_head.test_cfg): rpn_head.test_cfg})  # one setting for both RPNs
+        self.rpn = copy.deepcopy(rpn_head)
         self.extractor, self.head = copy.deepcopy(roi_head.bbox_roi_extractor), copy.deepcopy(roi_head.bbox_head)
 
     def forward(self, x: Sequence[Tensor], boxes: Tensor) -> tuple[Tensor, Tensor]:

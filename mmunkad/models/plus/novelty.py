@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from mmdet.registry import MODELS
-from mmdet.structures.bbox import bbox_overlaps
 from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmunkad.errors import UserError
 from mmunkad.models.outputs import RoIOutputs
 from mmunkad.models.rules.base import RejectionRule, known_detections, unknown_detections
+from mmunkad.ops.boxes import overlaps
 
 MOST_ALARMS, STEPS = 10, 100  # a threshold is stored for each of 0, 0.01, ... 10 false alarms an image
 USUAL_KNOWN_THR = 0.3
@@ -150,9 +150,9 @@ class NoveltyRule(RejectionRule):
             an_object = unknown_class + self.strangers * named.sum(1) * (1 - familiarity)
         scores = objectness * (an_object + 1e-4) ** self.foreground
         scores = scores * (1 - named.sum(1) * familiarity).clamp(min=0)
-        apart = (bbox_overlaps(boxes, sure) < SAME_OBJECT).all(1)
+        apart = (overlaps(boxes, sure) < SAME_OBJECT).all(1)
         unknown = unknown_detections(rois, apart, scores, cfg, threshold)
-        inside = bbox_overlaps(unknown.bboxes, torch.cat([sure, unknown.bboxes]), "iof") > INSIDE
+        inside = overlaps(unknown.bboxes, torch.cat([sure, unknown.bboxes]), inside=True) > INSIDE
         unknown.scores = unknown.scores * (1 - self.part * inside.tril(sure.shape[0] - 1).any(1))
         return known, unknown[unknown.scores.argsort(descending=True, stable=True)]
 

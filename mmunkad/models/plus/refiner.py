@@ -83,7 +83,7 @@ class SideVoting(nn.Module):
         """From maps (n, channels, cells, cells) of `boxes` and their context, the new boxes (n, 4)."""
         sureness, offsets = self.layers(maps).float().flatten(2).chunk(2, 1)
         sides = ((sureness + self.prior).softmax(2) * (self.places + 0.2 * offsets)).sum(2)
-        return ((boxes[:, :2] + boxes[:, 2:]) / 2).tile(2) + sides * (boxes[:, 2:] - boxes[:, :2]).tile(2)
+        return ((boxes[:, :2] + boxes[:, 2:]) / 2).repeat(1, 2) + sides * (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
 
 
 def _first_blocks(resnet: Any) -> nn.ModuleDict:

@@ -124,7 +124,9 @@ class TaughtFasterRCNN(OpenSetFasterRCNN):
         assert trained.fit is not None
         refiner, old_boxes = self.roi_head.refiner, trained.boxes[:, :, 0]
         count = larger(self.roi_head.test_cfg.refined // 2, 1) if refiner else LOCATED
-        proposals, objectness = (own[:, : 5 * count] for own in self.locator.rpn.propose(x, sizes))
+        proposals, objectness = (
+            own[:, : 5 * count] for own in self.locator.rpn.propose(x, sizes, self.rpn_head.test_cfg)
+        )
         best = (trained.objectness.sigmoid() * trained.fit).topk(smaller(2 * count, old_boxes.shape[1])).indices
         proposals = torch.cat([proposals, _rows(old_boxes, best)], 1)
         objectness = torch.cat([objectness, _rows(trained.objectness, best)], 1)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from mmunkad.errors import UserError
 from mmunkad.models.outputs import NetworkOutputs, RoIOutputs
 from mmunkad.ops.boxes import nms
-from mmunkad.ops.traceable import Number, larger
+from mmunkad.ops.traceable import Number, larger, smaller
 
 USUAL_CAP = 100
 CONFIDENT = 0.5
@@ -23,7 +23,7 @@ def capped(scores: Tensor, cap: Number, confident: float) -> Number:
 
     The usual cap, or a larger one, is there to cut low scores, so in a crowded image it lets all `confident` ones pass.
     """
-    return larger(cap, (scores >= confident).sum() * (cap >= USUAL_CAP))
+    return larger(cap, (scores >= confident).sum() * smaller(cap // USUAL_CAP, 1))
 
 
 def known_detections(

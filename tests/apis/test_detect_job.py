@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from exports import as_yolo, picture
 
+from mmunkad.apis.detect_job import DetectJob
 from mmunkad.cli.main import main
 from mmunkad.errors import UserError
-from mmunkad.runtime.detect_job import DetectJob
 from mmunkad.runtime.photos import find_photos
 from mmunkad.runtime.saved_detections import SavedDetections
 from mmunkad.structures.detections import ImageDetections

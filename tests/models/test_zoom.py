@@ -1,17 +1,16 @@
-import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmunkad.runtime.zoom import LEAST_ZOOM, ZoomRule
-from mmunkad.structures.detections import ImageDetections
+from mmunkad.models.plus.zoom import LEAST_ZOOM, ZoomRule
 
 RULE = ZoomRule(object_size=0.4, image_pixels=500 * 500, most=4)
 
 
 def squares(*sides, kept=True):
-    boxes = np.array([[0, 0, side, side] for side in sides], np.float32).reshape(-1, 4)
-    return ImageDetections(boxes, np.ones(len(sides)), np.zeros(len(sides), int), np.full(len(sides), kept))
+    boxes = torch.tensor([[0.0, 0, side, side] for side in sides]).view(-1, 4)
+    return boxes, torch.ones(len(sides)), torch.full((len(sides),), kept)
 
 
 @pytest.mark.parametrize(
@@ -31,10 +30,10 @@ def squares(*sides, kept=True):
     ],
 )
 def test_by_hand(size, found, zoom):
-    assert RULE(*size, found) == pytest.approx(zoom)
+    assert float(RULE(*size, *found)) == pytest.approx(zoom)
 
 
 @given(st.integers(1, 20_000), st.integers(1, 20_000), st.lists(st.floats(0, 1), max_size=10))
 def test_a_closer_look_is_worth_it_and_invents_no_pixels(width, height, shares):
-    zoom = RULE(width, height, squares(*(share * min(width, height) for share in shares)))
+    zoom = float(RULE(width, height, *squares(*(share * min(width, height) for share in shares))))
     assert zoom == 1 or (LEAST_ZOOM <= zoom <= RULE.most and zoom**2 * RULE.image_pixels <= width * height * 1.0001)

@@ -1,0 +1,13 @@
+"""What the processor can do."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+
+@cache
+def cpu_flags() -> frozenset[str]:
+    """The instruction sets that Linux lists; none on another system."""
+    cpuinfo = Path("/proc/cpuinfo")
+    listed = re.search(r"^(?:flags|Features)\s*:(.*)", cpuinfo.read_text(), re.MULTILINE) if cpuinfo.exists() else None
+    return frozenset(listed[1].split() if listed else ())
