@@ -73,7 +73,7 @@ def _argsort(graph: Any, values: Any, _stable: Any, axis: Any, descending: Any) 
 
 @contextmanager
 def our_operators() -> Iterator[None]:
-    functions = {"aten::_upsample_bicubic2d_aa": _smooth_bicubic, "aten::argsort": _argsort}
+    functions: dict = {"aten::_upsample_bicubic2d_aa": _smooth_bicubic, "aten::argsort": _argsort}
     for name, function in functions.items():
         torch.onnx.register_custom_op_symbolic(name, function, OPSET)
     try:

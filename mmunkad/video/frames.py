@@ -49,7 +49,7 @@ class VideoFile:
         with self._opened() as (container, stream):
             self._own_rate = float(stream.average_rate or stream.guessed_rate or USUAL_RATE)
             self._seconds = _promised_seconds(container, stream, self._own_rate)
-            if stream.width * stream.height > MAX_PIXELS:
+            if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:
                 raise UserError(f"{path}: its frames have more than {MAX_PIXELS // 10**6} megapixels")
         self.rate = self._own_rate / stride  # of the frames that are given
         self.length = -int(-round(self._seconds * self._own_rate) // stride) or None

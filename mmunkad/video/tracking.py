@@ -18,8 +18,9 @@ CAMERA_RATE = 30
 def worth_tracking(found: ImageDetections) -> ImageDetections:
     """One box for each object, whatever its labels."""
     found = found.where(found.kept | (found.scores >= FAINT))
-    ranked = np.column_stack([found.boxes, found.scores + found.kept])
-    return found.where(sv.box_non_max_suppression(ranked, SAME_OBJECT)) if len(ranked) else found
+    rows: dict = {"row": np.arange(len(found.kept))}
+    ranked = sv.Detections(found.boxes, confidence=(found.scores + found.kept) / 2, data=rows)
+    return found.where(np.sort(ranked.with_nms(SAME_OBJECT, class_agnostic=True).data["row"]))
 
 
 class Tracker:

@@ -25,9 +25,10 @@ def write_video(pictures: Iterable[tuple[float, Image.Image]], rate: float, part
                 if stream is None:
                     stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1001), SETTINGS)
                     scale = min(LONGEST_SIDE / max(picture.size), 1)
-                    stream.width, stream.height = (max(round(side * scale / 2), 1) * 2 for side in picture.size)
-                    stream.pix_fmt, stream.codec_context.time_base = "yuv420p", TICK
-                frame = av.VideoFrame.from_image(picture).reformat(stream.width, stream.height, "yuv420p")
+                    codec = stream.codec_context
+                    codec.width, codec.height = (max(round(side * scale / 2), 1) * 2 for side in picture.size)
+                    codec.pix_fmt, codec.time_base = "yuv420p", TICK
+                frame = av.VideoFrame.from_image(picture).reformat(codec.width, codec.height, "yuv420p")
                 tick = max(round(time / TICK), tick + 1)
                 frame.pts, frame.time_base = tick, TICK
                 container.mux(stream.encode(frame))
