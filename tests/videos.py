@@ -19,7 +19,11 @@ def frame_with(*squares, size=(96, 64)):
 def write(path, frames, rate=10, rotation=None, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream("mpeg4" if path.suffix == ".avi" else "libx264", Fraction(rate), {"qmin": "2", "qmax": "2"} if path.suffix == ".avi" else {})
+        stream = container.add_stream(
+            "mpeg4" if path.suffix == ".avi" else "libx264",
+            Fraction(rate),
+            {"qmin": "2", "qmax": "2"} if path.suffix == ".avi" else {},
+        )
         stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         if rotation:
             stream.set_display_rotation(rotation)

@@ -111,7 +111,7 @@ class OpenSetDetector:
         if self._finder is None and self._engine == "auto" and can_compile(self.loaded):
             weights = self._weights or [weights_digest(self.model.state_dict()), self.loaded.record.config]
             key = engine_key(weights, self._options)
-            if compiled := cached_model(key) or compile_model(self.loaded, key):
+            if compiled := cached_model(key) or compile_model(self.loaded, key, self._in_pytorch):
                 self._finder = Finder(self.known, with_fallback(compiled, self._in_pytorch), lambda: key)
         self._finder = self._finder or Finder(self.known, self._in_pytorch, self.loaded.digest)
         return self._finder

@@ -96,23 +96,30 @@ def can_compile(loaded: "LoadedModel") -> bool:
     )
 
 
-def compile_model(loaded: "LoadedModel", key: str) -> CompiledModel | None:
-    """None, after a warning, if it fails."""
+def _compile_parts(loaded: "LoadedModel") -> list[Step]:
+    from mmunkad.export.graph import trace_look
+    from mmunkad.export.parts import cut
+
+    steps, precision = list[Step](), loaded.model.precision
+    for part in cut(trace_look(loaded, with_marks=True)):
+        name = digest(part.digest(), precision, _installation()[1], _machine()) + ".bin"
+        steps.append(Step(name, part.is_heavy, precision, part.inputs, part.outputs))
+        if not Manifest(_folder()).is_unedited(name):
+            with atomic_path(_folder() / name) as partial:
+                compile_part(part.graph.SerializeToString(), steps[-1], partial)
+    return steps
+
+
+def compile_model(loaded: "LoadedModel", key: str, in_pytorch: Find) -> CompiledModel | None:
+    """None, after a warning, if it fails, or if it then finds other things than PyTorch does."""
     logger.warning("Compiling the model for this machine. That is done once.")
     try:
-        from mmunkad.export.graph import trace_look
-        from mmunkad.export.parts import cut
+        from mmunkad.export.agreement import has_the_best_of, trial_images
 
-        steps, precision = [], loaded.model.precision
-        for part in cut(trace_look(loaded, with_marks=True)):
-            graph = part.graph.SerializeToString()
-            names = [[value.name for value in side] for side in (part.graph.graph.input, part.graph.graph.output)]
-            name = digest(part.digest(), precision, _installation()[1], _machine())
-            if not Manifest(_folder()).is_unedited((path := _folder() / f"{name}.bin").name):
-                with atomic_path(path) as partial:
-                    compile_part(graph, part.is_heavy, precision, partial)
-            steps.append(Step(path.name, part.is_heavy, *names))
+        steps, image = _compile_parts(loaded), next(trial_images())
         compiled = CompiledModel(_folder(), steps, loaded.record.known)
+        if not has_the_best_of(compiled(image), in_pytorch(image)):
+            raise UserError("it gives other detections")
         digests = file_digests(_folder() / step.file for step in steps)
         write_text(_folder() / f"{key}.json", json.dumps({"steps": steps, "digests": digests, "known": compiled.known}))
     except Exception as error:  # the engines and the exporter have many kinds of error

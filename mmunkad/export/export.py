@@ -1,31 +1,21 @@
 """Writing the ONNX file, once it has been checked against the model."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from tqdm import tqdm
 
 from mmunkad.checkpoints.loading import LoadedModel
-from mmunkad.datasets.builtin import builtin_folder
 from mmunkad.errors import UserError
-from mmunkad.export.agreement import Agreement
+from mmunkad.export.agreement import Agreement, trial_images
 from mmunkad.export.graph import whole_graph
 from mmunkad.runtime.files import atomic_path
-from mmunkad.runtime.images import read_image
 from mmunkad.runtime.onnx_model import OnnxModel, is_onnx
 from mmunkad.structures.detections import ImageDetections
 
 LEAST_AGREEMENT, CHANCE = 0.9, 4  # a share; and the detections that rounding alone may change in a few images
-
-
-def _trial_images() -> Iterator[np.ndarray]:
-    """Objects in a tall image and in a wide one, nothing at all, and a few pixels."""
-    shapes = [read_image(path) for path in sorted((builtin_folder() / "test").glob("*.jpg"))[:5]]
-    yield from (np.vstack(shapes[:2]), np.hstack(shapes[2:]), np.full((300, 400, 3), 128, np.uint8))
-    yield np.asarray(Image.fromarray(shapes[0]).resize((7, 5)))
 
 
 def export_model(
@@ -34,9 +24,12 @@ def export_model(
     """`reference` runs the model in PyTorch, in fp32."""
     if not is_onnx(path):
         raise UserError(f"{path}: give the name of a file that ends with .onnx")
-    graph, agreement = whole_graph(loaded).SerializeToString(), Agreement()
+    try:
+        graph, agreement = whole_graph(loaded).SerializeToString(), Agreement()
+    except RuntimeError as error:
+        raise UserError(f"{loaded.path}: PyTorch cannot export it: {str(error).splitlines()[0]}") from error
     exported = OnnxModel(path, graph)
-    for image in tqdm(itertools.chain(_trial_images(), images), "checking", unit="image"):
+    for image in tqdm(itertools.chain(trial_images(), images), "checking", unit="image"):
         agreement.add(exported(image), reference(image))
     if agreement.agreeing + CHANCE < LEAST_AGREEMENT * agreement.compared:
         raise UserError(

@@ -19,12 +19,18 @@ class Part(NamedTuple):
     graph: onnx.ModelProto
     is_heavy: bool
 
+    @property
+    def inputs(self) -> list[str]:
+        return [value.name for value in self.graph.graph.input]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [value.name for value in self.graph.graph.output]
+
     def digest(self) -> str:
         """Of what it computes. Names are left out, so models with the same trunk share that part."""
-        state, numbers = hashlib.sha256(), dict[str, int]()
+        state, numbers = hashlib.sha256(), {name: number for number, name in enumerate(self.inputs)}
         weights = {tensor.name: tensor for tensor in self.graph.graph.initializer}
-        for value in self.graph.graph.input:
-            numbers[value.name] = len(numbers)
         for node in self.graph.graph.node:
             state.update(
                 repr([numbers.setdefault(name, len(numbers)) for name in (*node.input, *node.output)]).encode()
@@ -32,7 +38,7 @@ class Part(NamedTuple):
             state.update(b"".join([node.op_type.encode(), *(own.SerializeToString() for own in node.attribute)]))
             for tensor in (weights[name] for name in node.input if name in weights):
                 state.update(repr(list(tensor.dims)).encode() + tensor.raw_data)
-        state.update(repr([numbers[value.name] for value in self.graph.graph.output]).encode())
+        state.update(repr([numbers[name] for name in self.outputs]).encode())
         return state.hexdigest()[:32]
 
 

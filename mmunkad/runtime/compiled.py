@@ -27,6 +27,7 @@ class Step(NamedTuple):
 
     file: str
     is_heavy: bool
+    precision: str  # `auto` or `fp32`
     inputs: list[str]
     outputs: list[str]
 
@@ -61,15 +62,19 @@ def _threads() -> int:
     return int(given) if given.isdecimal() else 0
 
 
-def compile_part(graph: bytes, is_heavy: bool, precision: str, path: Path) -> None:
-    if not (is_heavy and (core := _openvino())):
+def _openvino_settings(precision: str) -> dict[str, Any]:
+    """A compiled part must be read back with the precision that it was compiled for, or it gives nonsense."""
+    in_bf16 = precision == "auto" and "BF16" in _openvino().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    settings = {"INFERENCE_NUM_THREADS": _threads(), "ENABLE_CPU_PINNING": False}
+    return settings | {"INFERENCE_PRECISION_HINT": "bf16" if in_bf16 else "f32"}
+
+
+def compile_part(graph: bytes, step: Step, path: Path) -> None:
+    if step.is_heavy and (core := _openvino()):
+        compiled = core.compile_model(core.read_model(graph), "CPU", _openvino_settings(step.precision))
+        path.write_bytes(compiled.export_model().getvalue())
+    else:
         open_session(graph, 1, save_optimised=path)
-        return
-    in_bf16 = precision == "auto" and "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    compiled = core.compile_model(
-        core.read_model(graph), "CPU", {"INFERENCE_PRECISION_HINT": "bf16" if in_bf16 else "f32"}
-    )
-    path.write_bytes(compiled.export_model().getvalue())
 
 
 def _load_part(path: Path, step: Step) -> Run:
@@ -77,8 +82,8 @@ def _load_part(path: Path, step: Step) -> Run:
         session = open_session(path.read_bytes(), _threads() if step.is_heavy else 1, optimise=False)
         names = [value.name for value in session.get_inputs()]
         return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
-    settings = {"INFERENCE_NUM_THREADS": _threads(), "ENABLE_CPU_PINNING": False}
-    request, lock = core.import_model(path.read_bytes(), "CPU", settings).create_infer_request(), threading.Lock()
+    request = core.import_model(path.read_bytes(), "CPU", _openvino_settings(step.precision)).create_infer_request()
+    lock = threading.Lock()
 
     def run(inputs: list[np.ndarray]) -> Sequence[np.ndarray]:
         with lock:  # ONNX Runtime's 64-bit integers are of a NumPy type that OpenVINO does not know

@@ -56,7 +56,9 @@ def test_the_zoo_compiles_once_and_then_starts_without_torch(sample, tmp_path, c
     said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "Compiling" not in said and not re.search(r"\| +(torch|openvino_telemetry)\b", said)
     scores = [entry["score"] for entry in json.loads((tmp_path / "detections.json").read_text())]
-    assert scores == pytest.approx([score for own in ours(photos) for score in own.pred_instances.scores], abs=1e-6)
+    assert scores == pytest.approx(
+        [score for own in ours(photos) for score in own.pred_instances.scores.tolist()], abs=1e-6
+    )
 
 
 @pytest.mark.parametrize("has_openvino", [True, False])
@@ -98,6 +100,10 @@ def test_neither_a_failed_compile_nor_a_damaged_cache_costs_a_result(trained, da
         patch.setattr(graph, "trace_look", None)
         expected = labels("failed")
     assert expected and "could not be compiled" in caplog.text
+    with monkeypatch.context() as patch:
+        call = compiled.CompiledModel.__call__
+        patch.setattr(compiled.CompiledModel, "__call__", lambda self, image: call(self, image[::-1].copy()))
+        assert labels("wrong") == expected and "gives other detections" in caplog.text
     assert labels("compiled") == expected
     with monkeypatch.context() as patch:
         patch.setattr(compiled.CompiledModel, "_look", None)
@@ -105,4 +111,4 @@ def test_neither_a_failed_compile_nor_a_damaged_cache_costs_a_result(trained, da
     with max((tmp_path / "cache/engines").glob("*.bin"), key=lambda path: path.stat().st_size).open("r+b") as file:
         file.seek(1_000_000)
         file.write(bytes(20_000_000))
-    assert labels("damaged") == expected and caplog.text.count("Compiling") == 3
+    assert labels("damaged") == expected and caplog.text.count("Compiling") == 4

@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import torch
 from PIL import Image
 from support import run
 
@@ -44,9 +43,9 @@ def agreement(path, detector, images):
 
 
 def shapes(data):
-    """A square image, a wide one and a tall one."""
+    """Square images, a wide one and a tall one."""
     a, b, c = (read_image(data / f"test/test_00{number}.jpg") for number in (1, 2, 3))
-    return [a, np.hstack([a, b, c]), np.vstack([b, c])]
+    return [a, b, c, np.hstack([a, b, c]), np.vstack([b, c]), np.vstack([np.hstack([a, b]), np.hstack([c, a])])]
 
 
 def test_agreement_by_hand():
@@ -78,6 +77,14 @@ def test_the_zoo_on_real_empty_and_tiny_photos(zoo_file, sample):
     photos = [read_image(path) for path in sorted((sample / "coco/val2017").iterdir())[:5]]
     odd = [np.full((300, 400, 3), 200, np.uint8), photos[0][:1, :1], photos[0][:2]]
     assert agreement(zoo_file, mmunkad.OpenSetDetector(precision="fp32", device="cpu"), photos + odd) >= 0.98
+
+
+def test_a_huge_photo_gets_its_closer_look_in_tiles(zoo_file, sample):
+    paths = sorted((sample / "VOCdevkit/VOC2007/JPEGImages").iterdir())[:6]
+    huge = np.hstack([np.asarray(Image.open(path).resize((1500, 1200))) for path in paths])
+    detector = mmunkad.OpenSetDetector(precision="fp32", device="cpu")
+    assert agreement(zoo_file, detector, [huge]) >= 0.95
+    assert (detector(huge, keep_all=True)[0].pred_instances.labels == 20).sum() > 200  # one look gives at most 100
 
 
 def test_the_snippet_in_the_docs_needs_no_mmunkad(zoo_file, sample, tmp_path):
@@ -120,16 +127,11 @@ def test_detect_takes_the_file_and_imports_no_torch(zoo_file, sample, tmp_path):
         mmunkad.OpenSetDetector(cut)
 
 
-def test_a_taught_model_with_tiles_and_a_closer_look(trained, data, tmp_path, monkeypatch):
+def test_a_taught_model(trained, data, tmp_path, monkeypatch):
     monkeypatch.setattr(tuning, "MOST_STEPS", 30)
     detector = mmunkad.OpenSetDetector(trained("unkad_plus"), precision="fp32", device="cpu").teach(data / "test.json")
     detector.export(path := tmp_path / "taught.onnx")
-    square, wide, tall = shapes(data)
-    huge = np.asarray(Image.fromarray(np.tile(square, (4, 5, 1))).resize((5000, 4000)))
-    assert len(detector.known) > 3 and agreement(path, detector, [square, wide, tall]) >= 0.98
-    assert agreement(path, detector, [huge]) >= 0.95
-    usual_look = detector.model.test_step({key: [value] for key, value in detector.pipeline({"img": huge}).items()})
-    assert len(detector(huge, keep_all=True)[0].pred_instances) > 2 * len(usual_look[0].pred_instances)
+    assert len(detector.known) > 3 and agreement(path, detector, shapes(data)) >= 0.98
 
 
 def test_the_papers_model_with_direct_prediction_and_not_with_odin(trained, data, tmp_path):
@@ -147,7 +149,7 @@ def test_an_export_that_differs_from_its_model_is_not_written(trained, tmp_path)
     class ChoosesInPython(RejectionRule):
         def verdict(self, rois):
             is_small = float(rois.proposals.max()) < 150  # as the traced image is
-            return torch.full_like(rois.objectness, not is_small, dtype=torch.bool), rois.objectness * 0 + 0.5
+            return rois.objectness > (1e9 if is_small else -1e9), rois.objectness * 0 + 0.5
 
     detector = mmunkad.OpenSetDetector(trained("unkad"), rule="none", device="cpu")
     detector.model.roi_head.rules["none"] = ChoosesInPython()

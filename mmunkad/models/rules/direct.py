@@ -1,5 +1,6 @@
 """Direct prediction: the paper's own rule (eq. 4 and 5)."""
 
+import torch
 from mmdet.registry import MODELS
 from torch import Tensor
 
@@ -19,6 +20,9 @@ class DirectRule(RejectionRule):
     def verdict(self, rois: RoIOutputs) -> tuple[Tensor, Tensor]:
         if not rois.has_unknown_logit:
             raise UserError("direct prediction needs the unknown logit, and this model has none; choose another rule")
-        by_class = rois.logits.argmax(1) == rois.num_known
-        by_objectness = rois.is_background & (rois.objectness > rois.tau_obj)
-        return (by_class & self.by_class) | (by_objectness & self.by_objectness), rois.objectness.sigmoid()
+        unknown = torch.zeros_like(rois.objectness, dtype=torch.bool)
+        if self.by_class:
+            unknown = unknown | (rois.logits.argmax(1) == rois.num_known)
+        if self.by_objectness:
+            unknown = unknown | (rois.is_background & (rois.objectness > rois.tau_obj))
+        return unknown, rois.objectness.sigmoid()
