@@ -14,8 +14,9 @@ from mmunkad.teaching.samples import NO_CLASS, Rows
 
 RIDGE = 0.25
 FROM_MEMORY, MOST_FROM_MEMORY = 150, 1000  # the training boxes nearest to each taught class, and to all
-UNLIKE = 0.5  # the first fit takes the unlabelled rows whose cosine to every drawn box is below this
-SUSPECT = 0.3  # the second fit leaves out those to which the first gives this much of a taught class
+ROUNDS, MISTAKEN = 2, 0.05  # of adding as many again, and the score from which one is added
+UNLIKE = 0.5  # the early fits take the unlabelled rows whose cosine to every drawn box is below this
+SUSPECT = 0.3  # the last fit leaves out those to which the one before gives this much of a taught class
 USUAL_SCORE, LEAST_USUAL = 0.45, 0.3  # of a new object of a class: the guess before any is tried, and its lowest value
 
 
@@ -56,22 +57,30 @@ class Fit:
         return usual.clamp(min=LEAST_USUAL)
 
 
-def _nearest_training_boxes(memory: Tensor, drawn: Rows, taught: Tensor) -> Rows:
+def _training_boxes(memory: Tensor) -> Rows:
     """From the class memory (K, places, C). They keep a taught class from taking the trained classes' objects."""
     labels, memory = torch.arange(len(memory)).repeat_interleave(memory.shape[1]), memory.flatten(0, 1).float().cpu()
-    labels, memory = labels[memory.any(1)], memory[memory.any(1)]
-    count = min(max(MOST_FROM_MEMORY // len(taught), 1), FROM_MEMORY, len(memory))
-    nearness = ((memory @ drawn.embeddings[drawn.labels == label].T).amax(1) for label in taught)
-    chosen = torch.cat([own.topk(count).indices for own in nearness]).unique()
-    return Rows(memory[chosen], labels[chosen], torch.zeros(len(chosen), dtype=torch.bool), torch.full_like(chosen, -1))
+    return Rows(memory, labels, torch.zeros_like(labels).bool(), torch.full_like(labels, -1)).where(memory.any(1))
+
+
+def _best_for_each(scores: Tensor, least: float) -> Tensor:
+    """A mask of the rows that are among the best in any column of `scores` (n, T), and above `least` there."""
+    best = scores.topk(min(max(MOST_FROM_MEMORY // scores.shape[1], 1), FROM_MEMORY, len(scores)), 0)
+    return torch.zeros(len(scores), dtype=torch.bool).index_fill(0, best.indices[best.values > least], True)
 
 
 def fit_classifier(rows: Rows, memory: Tensor | None) -> Fit:
     """An unlabelled row is learnt as none of the taught classes, unless it looks like an object that got no box."""
-    drawn = rows.where(rows.drawn)
-    taught = drawn.labels.unique()
+    drawn, unlabelled = rows.where(rows.drawn), rows.where(rows.labels == NO_CLASS)
+    taught, labelled = drawn.labels.unique(), rows.where(rows.labels != NO_CLASS)
+    unlike = unlabelled.where((unlabelled.embeddings @ drawn.embeddings.T).amax(1) < UNLIKE)
     if memory is not None:
-        rows = Rows.joined([rows, _nearest_training_boxes(memory, drawn, taught)])
-    labelled = rows.labels != NO_CLASS
-    first = Fit(rows.where(labelled | ((rows.embeddings @ drawn.embeddings.T).amax(1) < UNLIKE)), taught)
-    return Fit(rows.where(labelled | (first.scores(rows.embeddings).amax(1) < SUSPECT)), taught)
+        old = _training_boxes(memory)
+        nearness = torch.stack([(old.embeddings @ drawn.embeddings[drawn.labels == own].T).amax(1) for own in taught], 1)
+        chosen = _best_for_each(nearness, -1)
+        for _ in range(ROUNDS):  # add the training boxes that the fit so far takes for a taught class
+            scores = Fit(Rows.joined([labelled, old.where(chosen), unlike]), taught).scores(old.embeddings)
+            chosen |= _best_for_each(scores * (~chosen[:, None] & (old.labels[:, None] != taught)), MISTAKEN)
+        labelled = Rows.joined([labelled, old.where(chosen)])
+    scores = Fit(Rows.joined([labelled, unlike]), taught).scores(unlabelled.embeddings)
+    return Fit(Rows.joined([labelled, unlabelled.where(scores.amax(1) < SUSPECT)]), taught)
