@@ -1,8 +1,9 @@
 """Time mmunkad on real images: beside its peers, and against its own bare network.
 
+detection  `detect`, the cache and `evaluate`, beside release 0.1.0, YOLOv8s and `eval_map`
+engines    what the compiled model, or an ONNX file, does to the figures on WR1
 peers      the `unkad` model beside stock MMDetection and torchvision, interleaved, each in its own process
 rules      what a rejection rule adds to `unkad`'s inference
-detect     `mmunkad detect` on a folder, beside the bare network
 folder     all of `detect` but the model, on many tiny photos
 epoch      how much of a cached training epoch is spent in the model
 precision  what bf16 does to the figures of the shipped `unkad_plus`
@@ -33,7 +34,6 @@ import mmunkad
 from mmunkad.apis.detect_job import DetectJob
 from mmunkad.apis.stages import RunOptions, build_runner
 from mmunkad.checkpoints.model_file import read_record
-from mmunkad.cli.main import main as mmunkad_main
 from mmunkad.datasets.benchmark import benchmark_set
 from mmunkad.evaluation.curves import known_ap, unweighted
 from mmunkad.evaluation.matching import Matching
@@ -105,7 +105,7 @@ def timed(function: Callable, seconds: list[float]) -> Callable:
 
 
 def rules(args: argparse.Namespace, images: Sequence[ImageRecord]) -> None:
-    detector = mmunkad.OpenSetDetector(args.unkad_run)
+    detector = mmunkad.OpenSetDetector(args.unkad_run, engine="torch")
     head, network, own = detector.model.roi_head, list[float](), defaultdict[str, list[float]](list)
     detector.model.network = timed(detector.model.network, network)
     for name in ("none", "direct", "msp", "energy"):
@@ -120,20 +120,19 @@ def rules(args: argparse.Namespace, images: Sequence[ImageRecord]) -> None:
         print(f"rule {name}: {1000 * statistics.median(seconds):.1f} ms, {extra:+.1%} over no rule")
 
 
-def detect(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
-    from mmunkad.apis.detector import OpenSetDetector
-    from mmunkad.models.detector import OpenSetFasterRCNN
+def detection(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
+    from benchmark_detection import print_table
 
-    paths = [str(record.path) for record in benchmark_set(args.voc_coco, "closed").images[-100:]]
-    network, loading = list[float](), list[float]()
-    for owner, method, seconds in ((OpenSetFasterRCNN, "network", network), (OpenSetDetector, "__init__", loading)):
-        setattr(owner, method, timed(getattr(owner, method), seconds))
-    with tempfile.TemporaryDirectory() as out:
-        started = time.perf_counter()
-        mmunkad_main(["detect", *paths, "--out", out])
-        whole = time.perf_counter() - started - sum(loading)
-    print(f"\ndetect, with pictures: {len(paths) / whole:.2f} images a second after {sum(loading):.1f} s of loading")
-    print(f"the bare network: {len(paths) / sum(network):.2f}; detect has {sum(network) / whole:.1%} of its speed")
+    print_table(args, os.environ | (AVX2_ONLY if args.no_bf16 else {}))
+
+
+def engines(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
+    from mmunkad.evaluation.detections import Detections
+
+    wr1, detector = benchmark_set(args.voc_coco, "wr1"), mmunkad.OpenSetDetector(args.model)
+    samples = tqdm(detector.stream([record.path for record in wr1.images], keep_all=True), total=len(wr1.images))
+    figures = evaluate(wr1, Detections.from_images([ImageDetections.of(own.pred_instances) for own in samples])).metrics
+    print(f"\n{args.model} on WR1:", *(f"{key} {figures[key]:.2f}" for key in ("mAP", "U_F1", "U_AP")))
 
 
 def folder(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
@@ -190,7 +189,7 @@ def precision(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (peers, rules, detect, folder, epoch, precision)}
+    parts = {part.__name__: part for part in (detection, engines, peers, rules, folder, epoch, precision)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--voc-coco", required=True, metavar="DIR")
@@ -201,6 +200,10 @@ def main() -> None:
     parser.add_argument("--compiled-python", help="the interpreter of an environment with compiled MMCV and mmunkad")
     parser.add_argument("--no-bf16", action="store_true", help="hold PyTorch to AVX2, as on a CPU without bf16")
     parser.add_argument("--unkad-run", default="work_dirs/unkad", help="a finished run of `unkad`, for `rules`")
+    parser.add_argument("--model", default="unkad_plus", help="for `engines`")
+    parser.add_argument("--release", type=Path, metavar="DIR", help="for `detection`: a checkout of release 0.1.0")
+    parser.add_argument("--yolo-python", help="for `detection`: the interpreter of an environment with Ultralytics")
+    parser.add_argument("--folder-size", type=int, default=150, help="for `detection`")
     args = parser.parse_args()
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     for part in args.parts:

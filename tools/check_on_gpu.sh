@@ -11,4 +11,4 @@ use_python
 for recipe in unkad_plus unkad; do
   time "$tools/run_four_step.sh" --recipe $recipe --voc-coco "$data"
 done
-"$python" "$tools/benchmark.py" rules detect epoch precision --voc-coco "$data" --images 50
+"$python" "$tools/benchmark.py" rules detection epoch precision --voc-coco "$data" --images 50

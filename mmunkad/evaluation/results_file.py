@@ -1,6 +1,5 @@
 """Reading a COCO results list from any detector."""
 
-import json
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,12 +10,11 @@ import numpy as np
 
 from mmunkad.errors import UserError, counted, only_answer, suggestion
 from mmunkad.evaluation.detections import Detections
-from mmunkad.evaluation.image_index import LEFT_OUT, ImageKey, ImageResolver
+from mmunkad.evaluation.entries import Keys, read_entries
+from mmunkad.evaluation.image_index import LEFT_OUT, ImageResolver
 from mmunkad.structures.names import plain_name
 from mmunkad.structures.records import ImageRecord, ImageSet
 from mmunkad.structures.voc_classes import VOC_SPELLING
-
-LARGEST_COORDINATE = 1e9  # far outside any image, and small enough for an area in float32
 
 
 @dataclass(frozen=True)
@@ -48,98 +46,33 @@ def read_results(
     from; that is called only when needed.
     """
     options = options or ReadingOptions()
-    try:
-        entries = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path}: is not valid JSON ({error}); give a COCO results file") from error
-    if not isinstance(entries, list):
-        raise UserError(f"{path}: is not a list of detections; give a COCO results file, not an annotation file")
-    parser = _EntryParser(-math.inf if options.score_thr is None else options.score_thr)
-    table = np.array(_for_each(path, enumerate(entries), parser.parse), np.float64).reshape(-1, 8)
-    image_rows, class_rows = table[:, 6:].T.astype(np.int64)
+    entries = read_entries(path, -math.inf if options.score_thr is None else options.score_thr)
 
-    def resolved(keys: dict[Any, int], resolve: Callable[[Any], int], first_rows: np.ndarray) -> np.ndarray:
+    def resolved(keys: Keys, resolve: Callable[[Any], int]) -> np.ndarray:
         """Each entry's answer, where each distinct key is resolved once."""
-        answers = np.zeros(len(entries), np.int64)
-        answers[list(keys.values())] = _for_each(
-            path, ((row, key) for key, row in keys.items()), lambda _, k: resolve(k)
-        )
-        return answers[first_rows]
+        answers = np.zeros(len(keys.rows), np.int64)
+        for key, row in keys.first_rows.items():
+            try:
+                answers[row] = resolve(key)
+            except UserError as error:
+                raise UserError(f"{path}: entry {row}: {error}") from None
+        return answers[keys.rows]
 
-    resolver = ImageResolver(image_set, all_images, parser.images, options.set_is_stated)
-    images = resolved(parser.images, resolver.place, image_rows)
-    if entries and (images == LEFT_OUT).all():
+    resolver = ImageResolver(image_set, all_images, entries.images.first_rows, options.set_is_stated)
+    images = resolved(entries.images, resolver.place)
+    if len(images) and (images == LEFT_OUT).all():
         raise UserError(f"{path}: no detection is on an image of {image_set.name}; choose the set that it was made on")
-    classes = {ClassKey(*key): row for key, row in parser.classes.items()}
+    classes = {ClassKey(*key): row for key, row in entries.classes.first_rows.items()}
     ids, notes = _numbering(path, image_set, {key.category_id for key in classes if not key.unknown}, options)
-    labels = resolved(classes, lambda key: _label(key, image_set, ids, options), class_rows)
+    labels = resolved(entries.classes, lambda key: _label(ClassKey(*key), image_set, ids, options))
 
     if left_out := int((images == LEFT_OUT).sum()):
         notes.append(f"{counted(left_out, 'detection')} on other images of the data left out")
     if dropped := int((labels == LEFT_OUT).sum()):
         names = ", ".join(str(key.name or key.category_id) for key, row in classes.items() if labels[row] == LEFT_OUT)
         notes.append(f"{counted(dropped, 'detection')} of other classes dropped: {names}")
-    detections = Detections(images, table[:, :4], table[:, 4], labels, table[:, 5] > 0)
+    detections = Detections(images, entries.boxes, entries.scores, labels, entries.kept)
     return detections[(images != LEFT_OUT) & (labels != LEFT_OUT)], notes
-
-
-def _for_each(path: Path, numbered: Iterable[tuple[int, Any]], read: Callable[[int, Any], Any]) -> list[Any]:
-    results = []
-    for number, item in numbered:
-        try:
-            results.append(read(number, item))
-        except UserError as error:
-            raise UserError(f"{path}: entry {number}: {error}") from None
-    return results
-
-
-def _optional(entry: dict[str, Any], key: str, kinds: tuple[type, ...], wanted: str) -> Any:
-    value = entry.get(key)
-    if value is not None and type(value) not in kinds:
-        raise UserError(f'"{key}" is {json.dumps(value):.60}; write {wanted}')
-    return value
-
-
-class _EntryParser:
-    """Notes each distinct way in which the entries name an image or a class, with the first entry that uses it."""
-
-    def __init__(self, score_thr: float) -> None:
-        self.score_thr = score_thr
-        self.images: dict[ImageKey, int] = {}
-        self.classes: dict[tuple, int] = {}  # by the fields of a `ClassKey`
-
-    def parse(self, number: int, entry: Any) -> tuple[float, ...]:
-        """x1, y1, x2, y2, score, kept, and the first entries with the same image and the same class."""
-        if not isinstance(entry, dict):
-            raise UserError(f'is {json.dumps(entry):.60}; write an object with "bbox", "score", an image and a class')
-        file_name = _optional(entry, "file_name", (str,), "a file name")
-        image_id = None if file_name else _optional(entry, "image_id", (int, str), "a whole number or a name")
-        name = _optional(entry, "category_name", (str,), "a class name")
-        category_id = None if name else _optional(entry, "category_id", (int,), "a whole number")
-        unknown = _optional(entry, "unknown", (bool,), "true or false")
-        box, score = entry.get("bbox", []), entry.get("score", "missing")
-        if type(score) not in (int, float) or not abs(score) < 1e308:
-            raise UserError(f'"score" on image {file_name or image_id} is {json.dumps(score):.60}; write a number')
-        numbers = type(box) is list and all(type(n) in (int, float) and abs(n) < LARGEST_COORDINATE for n in box)
-        if not (numbers and len(box) == 4 and min(box[2:]) >= 0):
-            raise UserError(
-                f'"bbox" on image {file_name or image_id} is {json.dumps(box):.80}; '
-                "write [x, y, width, height] in pixels, with no NaN and no negative size"
-            )
-        x, y, width, height = box
-        kept = _optional(entry, "kept", (bool,), "true or false")
-        kept = score >= self.score_thr if kept is None else kept
-        image = self.images.setdefault((file_name, image_id), number)
-        return (
-            x,
-            y,
-            x + width,
-            y + height,
-            score,
-            kept,
-            image,
-            self.classes.setdefault((unknown, name, category_id), number),
-        )
 
 
 def _numbering(

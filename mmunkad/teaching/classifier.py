@@ -76,7 +76,9 @@ def fit_classifier(rows: Rows, memory: Tensor | None) -> Fit:
     unlike = unlabelled.where((unlabelled.embeddings @ drawn.embeddings.T).amax(1) < UNLIKE)
     if memory is not None:
         old = _training_boxes(memory)
-        nearness = torch.stack([(old.embeddings @ drawn.embeddings[drawn.labels == own].T).amax(1) for own in taught], 1)
+        nearness = torch.stack(
+            [(old.embeddings @ drawn.embeddings[drawn.labels == own].T).amax(1) for own in taught], 1
+        )
         chosen = _best_for_each(nearness, -1)
         for _ in range(ROUNDS):  # add the training boxes that the fit so far takes for a taught class
             scores = Fit(Rows.joined([labelled, old.where(chosen), unlike]), taught).scores(old.embeddings)
