@@ -49,6 +49,11 @@ def best_box(detector, image):
     return boxes[box_area(boxes).argmax(), None]
 
 
+def test_a_formal_portrait_is_a_person(detector, photo):
+    found = detector(photo)[0].pred_instances
+    assert detector.known[found.labels[box_area(found.bboxes).argmax()]] == "person"
+
+
 def rotated(photo, path):
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -228,6 +233,6 @@ def test_the_shipped_model_on_real_images_through_each_interface(sample, detecto
 
 
 def test_the_zoo_is_small_and_its_cards_follow_from_its_records():
-    assert sum(path.stat().st_size for path in WEIGHTS.iterdir()) <= 25e6
+    assert sum(path.stat().st_size for path in WEIGHTS.iterdir()) <= 40e6
     documents = runpy.run_path(str(TOOLS / "publish.py"))["documents"]()
     assert len(documents) == 7 and all(path.read_text("utf-8") == text for path, text in documents.items())

@@ -65,4 +65,4 @@ def test_help_and_import_need_no_torch():
         "    with contextlib.suppress(SystemExit): cli.main([command, '--help'])\n"
         "sys.exit('torch' in sys.modules)"
     )
-    assert run("-c", program).stdout.count("usage: mmunkad") == 7
+    assert run("-c", program).stdout.count("usage: mmunkad") == 10
