@@ -1,5 +1,6 @@
 """A stand-in for `mmcv._ext`, so that MMDetection imports, and Faster R-CNN runs, with `mmcv-lite`."""
 
+import pkgutil
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -56,3 +57,5 @@ def provide_mmcv_ops() -> None:
     if find_spec(NAME) is None:
         sys.modules[NAME] = StandIn(NAME)
         sys.modules[NAME].__spec__ = ModuleSpec(NAME, None)
+    # MMEngine and MMCV look for the ops with `pkgutil.find_loader`, which Python 3.14 removed.
+    vars(pkgutil).setdefault("find_loader", lambda name: getattr(find_spec(name), "loader", None))
