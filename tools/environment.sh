@@ -12,7 +12,9 @@ use_python() {
   has_modules "$python" mmunkad mmcv "$@" && return
   if ! cmp -s "$checkout/constraints.txt" "$checkout/.venv/installed"; then
     echo "Installing mmunkad into $checkout/.venv" >&2
-    "$python" -m venv "$checkout/.venv"
+    # The tested Python, if it is installed. ONNX Runtime has no build for a later one yet.
+    [[ ${PYTHON:-} ]] || python=$(command -v "python$(<"$checkout/.python-version")" || echo "$python")
+    (cd "$checkout" && "$python" -m venv --clear .venv)
     "$checkout/.venv/bin/pip" install --quiet -c "$checkout/constraints.txt" -e "$checkout[lite,dev]"
     cp "$checkout/constraints.txt" "$checkout/.venv/installed"
   fi

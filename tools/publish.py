@@ -28,7 +28,7 @@ from mmunkad.checkpoints.run_directory import RunDirectory
 from mmunkad.checkpoints.zoo import WEIGHTS
 from mmunkad.cli.main import plain_errors
 from mmunkad.errors import UserError
-from mmunkad.recipes import CONFIGS, recipes
+from mmunkad.recipes import CONFIGS, recipes, shipped_configs
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -55,10 +55,13 @@ def shipped_run(recipe: str) -> dict[str, Any] | None:
     with safe_open(path, "pt") as file:
         run = json.loads(file.metadata()["run"])
     record = read_record(path)
+    config = json.loads(record.config)
+    older = f"stage1_{recipe}_format_1" in shipped_configs() and "sizing" not in config
     return run | {
         "megabytes": path.stat().st_size / 1e6,
         "known": record.known,
-        "looks_closer": "closer_look" in json.loads(record.config),
+        "recipe": f"{recipe}_format_1" if older else recipe,
+        "looks_closer": "closer_look" in config,
     }
 
 

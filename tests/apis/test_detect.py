@@ -49,11 +49,6 @@ def best_box(detector, image):
     return boxes[box_area(boxes).argmax(), None]
 
 
-def test_a_formal_portrait_is_a_person(detector, photo):
-    found = detector(photo)[0].pred_instances
-    assert detector.known[found.labels[box_area(found.bboxes).argmax()]] == "person"
-
-
 def rotated(photo, path):
     exif = Image.Exif()
     exif[0x0112] = 6

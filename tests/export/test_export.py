@@ -79,12 +79,10 @@ def test_the_zoo_on_real_empty_and_tiny_photos(zoo_file, sample):
     assert agreement(zoo_file, mmunkad.OpenSetDetector(precision="fp32", device="cpu"), photos + odd) >= 0.98
 
 
-def test_a_huge_photo_gets_its_closer_look_in_tiles(zoo_file, sample):
+def test_a_huge_photo(zoo_file, sample):
     paths = sorted((sample / "VOCdevkit/VOC2007/JPEGImages").iterdir())[:6]
     huge = np.hstack([np.asarray(Image.open(path).resize((1500, 1200))) for path in paths])
-    detector = mmunkad.OpenSetDetector(precision="fp32", device="cpu")
-    assert agreement(zoo_file, detector, [huge]) >= 0.95
-    assert (detector(huge, keep_all=True)[0].pred_instances.labels == 20).sum() > 200  # one look gives at most 100
+    assert agreement(zoo_file, mmunkad.OpenSetDetector(precision="fp32", device="cpu"), [huge]) >= 0.95
 
 
 def test_the_snippet_in_the_docs_needs_no_mmunkad(zoo_file, sample, tmp_path):
@@ -132,6 +130,11 @@ def test_a_taught_model(trained, data, tmp_path, monkeypatch):
     detector = mmunkad.OpenSetDetector(trained("unkad_plus"), precision="fp32", device="cpu").teach(data / "test.json")
     detector.export(path := tmp_path / "taught.onnx")
     assert len(detector.known) > 3 and agreement(path, detector, shapes(data)) >= 0.98
+
+    panorama = np.tile(np.hstack(shapes(data)[:3]), (2, 4, 1))  # it gets a closer look, in tiles
+    assert agreement(path, detector, [panorama]) >= 0.95
+    one_look = detector.model.roi_head.test_cfg.max_per_img + detector.model.roi_head.test_cfg.max_unknown_per_img
+    assert len(detector(panorama, keep_all=True)[0].pred_instances) > one_look
 
 
 def test_the_papers_model_with_direct_prediction_and_not_with_odin(trained, data, tmp_path):
