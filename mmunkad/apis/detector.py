@@ -36,6 +36,7 @@ from mmunkad.datasets.transforms import with_our_reader
 from mmunkad.engine.sizing import resize_step
 from mmunkad.errors import UserError
 from mmunkad.export.agreement import Agreement
+from mmunkad.export.requirements import unmet_requirement
 from mmunkad.models.detector import Batch, OpenSetFasterRCNN
 from mmunkad.models.plus.zoom import ZoomRule, zoomed_count, zoomed_model
 from mmunkad.recipes import DEFAULT_RECIPE
@@ -108,7 +109,7 @@ class OpenSetDetector:
     @property
     def finder(self) -> Finder:
         """The model in its engine. It is compiled, or read from the cache, when it is first needed."""
-        if self._finder is None and self._engine == "auto" and can_compile(self.loaded):
+        if self._finder is None and self._engine == "auto" and not unmet_requirement() and can_compile(self.loaded):
             weights = self._weights or [weights_digest(self.model.state_dict()), self.loaded.record.config]
             key = engine_key(weights, self._options)
             if compiled := cached_model(key) or compile_model(self.loaded, key, self._in_pytorch):
@@ -200,6 +201,8 @@ class OpenSetDetector:
 
     def export(self, path: str | Path, photos: Iterable[Photo] = ()) -> Agreement:
         """Write the whole model as one ONNX file, once that has been checked against the model, also on `photos`."""
+        if problem := unmet_requirement():
+            raise UserError(problem)
         from mmunkad.export.export import export_model
 
         images = (read_image(item.get("img", item["img_path"])) for item in _items(photos))

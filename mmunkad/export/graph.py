@@ -7,7 +7,6 @@ from typing import Any
 
 import onnx
 import torch
-from mmengine.utils import digit_version
 from onnx import TensorProto, helper
 
 from mmunkad import __version__
@@ -30,8 +29,6 @@ def trace_look(loaded: LoadedModel, with_marks: bool = False) -> onnx.ModelProto
             f'{loaded.path}: the rule "{head.test_cfg.rule}" needs the gradient of the network, which ONNX cannot '
             "give; choose another with --rule"
         )
-    if digit_version(torch.__version__) < digit_version("2.5"):
-        raise UserError(f"an export needs PyTorch 2.5 or later, and this is {torch.__version__}")
     module = Look(in_fp32_on_the_cpu(loaded)).eval()
     if with_marks:
         mark_heavy_layers(module.model)

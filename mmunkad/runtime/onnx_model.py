@@ -2,6 +2,7 @@
 
 import json
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from mmunkad.structures.detections import ImageDetections
 
 FORMAT = 1
 OUTPUTS = ("boxes", "scores", "labels", "kept")
+NOT_INSTALLED = 'ONNX needs more packages: run `pip install ".[onnx]"` in the mmunkad checkout'
 
 
 def is_onnx(model: str | Path) -> bool:
@@ -39,6 +41,8 @@ class OnnxModel:
     def __init__(self, path: Path, graph: bytes | None = None) -> None:
         if graph is None and not path.is_file():
             raise UserError(f"{path}: no such file")
+        if not find_spec("onnxruntime"):
+            raise UserError(NOT_INSTALLED)
         try:
             self._session = open_session(graph or path.read_bytes())
         except Exception as error:  # ONNX Runtime's errors have no base class of their own

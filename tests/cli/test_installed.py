@@ -52,10 +52,10 @@ def test_mim_download_gives_a_config_for_the_shipped_weights(site, tmp_path):
     assert find_model(cfg.load_from).name == "unkad_plus.safetensors"
 
 
-def test_installing_brings_none_of_the_packages_that_forks_also_own(site):
+def test_installing_brings_no_package_that_forks_also_own_or_that_needs_numpy_2(site):
     (distribution,) = importlib.metadata.distributions(path=[str(site)])
     required = [line for line in distribution.requires if "extra ==" not in line]
-    assert "torchvision" in required and not [line for line in required if line.startswith("mm")]
+    assert "torchvision" in required and not [line for line in required if line.startswith(("mm", "onnx", "openvino"))]
 
 
 def test_help_and_import_need_no_torch():

@@ -11,6 +11,7 @@ import pytest
 import mmunkad
 from mmunkad.apis import engines
 from mmunkad.cli.main import main
+from mmunkad.errors import UserError
 from mmunkad.export import graph
 from mmunkad.export.agreement import Agreement
 from mmunkad.runtime import compiled
@@ -71,6 +72,14 @@ def test_in_fp32_it_gives_what_pytorch_gives(trained, data, monkeypatch, caplog,
     )
     assert agreement(ours, reference, sorted((data / "test").glob("*.jpg"))) >= 0.98
     assert "Compiling" in caplog.text and "warning" not in caplog.text
+
+
+def test_without_the_onnx_packages_pytorch_detects_and_export_says_what_to_install(trained, data, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    detector = mmunkad.OpenSetDetector(trained("unkad_plus"), device="cpu")
+    assert len(detector(data / "test/test_001.jpg", keep_all=True)[0].pred_instances) and "Compiling" not in caplog.text
+    with pytest.raises(UserError, match=r"pip install .*onnx"):
+        detector.export("model.onnx")
 
 
 def test_no_key_goes_stale(trained, tmp_path):
