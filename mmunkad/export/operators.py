@@ -14,7 +14,7 @@ MARK = "mmunkad"  # the domain of `Named`
 INT64 = 7  # in ONNX's numbering
 
 
-def _constant(graph: Any, *values: int) -> Any:
+def _constant(graph: Any, *values: float) -> Any:
     return graph.op("Constant", value_t=torch.tensor(values))
 
 
@@ -32,15 +32,15 @@ class Resize(torch.autograd.Function):
         maps = F.interpolate(
             images.permute(0, 3, 1, 2).float(), shape[1:3].tolist(), mode="bilinear", antialias=antialias
         )
-        return maps.permute(0, 2, 3, 1).round().byte()
+        return (maps.permute(0, 2, 3, 1) + 0.5).byte()
 
     @staticmethod
     def symbolic(graph: Any, images: Any, shape: Any, antialias: bool) -> Any:
         if antialias:
             resized = _resize(graph, images, shape, mode_s="linear", antialias_i=1, exclude_outside_i=1)
-        else:  # on bytes, ONNX Runtime would round down
+        else:  # OpenCV rounds a half up, where ONNX Runtime would round bytes down, and floats to even
             maps = _resize(graph, graph.op("Cast", images, to_i=1), shape, mode_s="linear")
-            resized = graph.op("Cast", graph.op("Round", maps), to_i=2)
+            resized = graph.op("Cast", graph.op("Add", maps, _constant(graph, 0.5)), to_i=2)
         return resized.setType(images.type().with_sizes([1, None, None, 3]))
 
 

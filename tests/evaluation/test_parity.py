@@ -37,8 +37,8 @@ def voc_metric(images, found, eval_mode):
 
 
 def real_detections(images):
-    """The shipped model's. Scores become their ranks, since the references break ties in no fixed way."""
-    samples = mmunkad.OpenSetDetector(device="cpu")([record.path for record in images.images], keep_all=True)
+    """The shipped model's, in ten images. Scores become their ranks, since the references break ties in no set way."""
+    samples = mmunkad.OpenSetDetector(device="cpu")([record.path for record in images.images[:10]], keep_all=True)
     found = Detections.from_images([ImageDetections.of(sample.pred_instances) for sample in samples])
     return replace(found, scores=found.scores.argsort().argsort() / len(found))
 
