@@ -45,13 +45,19 @@ class OpenSetDataset(BaseDetDataset):
         pipeline: Sequence[Any] = (),
         **dataset: Any,
     ) -> None:
-        self.image_sets = dict(image_sets or load_task(**(data or {})).split(split))
-        self.images = each_image_once(self.image_sets)
+        self.data, self.split, self.image_sets = data or {}, split, dict(image_sets or {})
         self.learn_difficult, self.features, self.stored = learn_difficult, features, stored
-        metainfo = {**(dataset.pop("metainfo", None) or {}), **open_set_meta(self.images.known)}
-        if dataset.get("test_mode") or split != "train":
-            metainfo["image_sets"] = self.image_sets
-        super().__init__(**dataset | {"serialize_data": False}, pipeline=with_our_reader(pipeline), metainfo=metainfo)
+        super().__init__(**dataset | {"serialize_data": False}, pipeline=with_our_reader(pipeline))
+
+    def full_init(self) -> None:
+        """Only this reads the data. With `lazy_init`, MMDetection's inference tools open a model without it."""
+        if not self._fully_initialized:
+            self.image_sets = self.image_sets or dict(load_task(**self.data).split(self.split))
+            self.images = each_image_once(self.image_sets)
+            self._metainfo.update(open_set_meta(self.images.known))
+            if self.test_mode or self.split != "train":
+                self._metainfo["image_sets"] = self.image_sets
+        super().full_init()
 
     def load_data_list(self) -> list[dict[str, Any]]:
         return [

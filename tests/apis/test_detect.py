@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from mmdet.apis import DetInferencer
+from mmdet.apis import DetInferencer, init_detector
 from PIL import Image
 from support import TOOLS, run
 from torchvision.ops import box_area, box_iou
@@ -141,20 +141,20 @@ def test_earlier_results_are_never_lost(photo, tmp_path):
 
 
 def test_a_stopped_command_leaves_its_results_and_carries_on(data, tmp_path):
-    command = ["-m", "mmunkad", "detect", data / "train", "--all", "--out", tmp_path]
+    command = ["-m", "mmunkad", "detect", *sorted((data / "train").iterdir())[:20], "--all", "--out", tmp_path]
     done = 0
     for how in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
         restored = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
         with subprocess.Popen([sys.executable, *command], preexec_fn=restored) as process:
-            while len(list(tmp_path.glob("*.jpg"))) < done + 4:
+            while len(list(tmp_path.glob("*.jpg"))) < done + 3:
                 assert process.poll() is None
                 time.sleep(0.01)
             process.send_signal(how)
         saved = {entry["file_name"] for entry in json.loads((tmp_path / "detections.json").read_text())}
         drawn = len(list(tmp_path.glob("*.jpg")))
-        assert drawn < 39 and len(saved) >= (done + 1 if how == signal.SIGKILL else drawn)
+        assert drawn < 20 and len(saved) >= (done + 1 if how == signal.SIGKILL else drawn)
         done = drawn
-    assert int(re.search(r"in 39 images \((\d+) done before", run(*command).stdout)[1]) >= done
+    assert int(re.search(r"in 20 images \((\d+) done before", run(*command).stdout)[1]) >= done
 
 
 @pytest.mark.parametrize(
@@ -225,6 +225,11 @@ def test_the_shipped_model_on_real_images_through_each_interface(sample, detecto
 
     (theirs,) = DetInferencer(config, checkpoint, show_progress=False)(photos[0])["predictions"]
     np.testing.assert_allclose(theirs["bboxes"], detector(photos[0], True)[0].pred_instances.bboxes.cpu(), atol=1e-3)
+
+
+def test_mmdetection_has_a_colour_for_each_class_of_the_zoo():
+    meta = init_detector(mmunkad.config_path("unkad_plus"), mmunkad.checkpoint_path("unkad_plus"), device="cpu").dataset_meta
+    assert len(meta["palette"]) == len(meta["classes"]) == 21
 
 
 def test_the_zoo_is_small_and_its_cards_follow_from_its_records():

@@ -82,7 +82,8 @@ def test_features_of_unlike_shapes_are_padded_with_zeros(tmp_path):
 def test_images_of_unlike_shapes_give_the_same_cached_live_alone_and_in_a_batch(trained, data, tmp_path):
     run, records = trained("unkad_plus"), []
     stage = runner("stage4_unkad_plus", tmp_path / "run", data, load_from=str(run), **FP32)
-    for record, size in zip(stage.stage.task.train.images, [(900, 300), (100, 150), (3, 2000)], strict=False):
+    sizes = (540, 180), (100, 150), (3, 2000)  # none has the pixels for a closer look, which a batch does not take
+    for record, size in zip(stage.stage.task.train.images, sizes, strict=False):
         Image.open(record.path).resize(size).save(path := tmp_path / record.path.name)
         records.append(replace(record, path=path, width=size[0], height=size[1]))
     detector, images = mmunkad.OpenSetDetector(run, precision="fp32"), replace(stage.stage.task.train, images=records)
