@@ -1,6 +1,5 @@
 """Completing a stage's config from its data."""
 
-import copy
 import os
 import time
 from pathlib import Path
@@ -106,7 +105,8 @@ def _use_own_mixed_precision(cfg: Config) -> None:
 
 def for_mmengine(configured: Config) -> Config:
     """The config that MMEngine's runner is built from. Its `work_dir` is `logs/` in the run directory."""
-    cfg = copy.deepcopy(configured)
+    # Formatting the config for the log would take up to a second a stage.
+    cfg = Config(configured.to_dict(), filename=configured.filename, format_python_code=False)
     cfg.work_dir, cfg.load_from = str(Path(cfg.work_dir, "logs")), None
     name = cfg.get("experiment_name") or f"stage{cfg.stage.number}"
     cfg.experiment_name = cfg.visualizer.name = f"{name}_{time.time_ns()}"  # MMEngine shares state between equal names

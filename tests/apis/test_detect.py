@@ -228,7 +228,9 @@ def test_the_shipped_model_on_real_images_through_each_interface(sample, detecto
 
 
 def test_mmdetection_has_a_colour_for_each_class_of_the_zoo():
-    meta = init_detector(mmunkad.config_path("unkad_plus"), mmunkad.checkpoint_path("unkad_plus"), device="cpu").dataset_meta
+    meta = init_detector(
+        mmunkad.config_path("unkad_plus"), mmunkad.checkpoint_path("unkad_plus"), device="cpu"
+    ).dataset_meta
     assert len(meta["palette"]) == len(meta["classes"]) == 21
 
 

@@ -18,7 +18,8 @@ QUICK = small("plus") | {"stage.max_iters": 2}
 
 def test_a_fresh_model_is_accurate(tmp_path):
     """The default recipe on the built-in set, at half its size and on a shorter schedule."""
-    run = mmunkad.train(work_dir=tmp_path, cfg_options={"model.backbone.size": 224, "stage.max_iters": 250})
+    settings = {"model.backbone.size": 224, "stage.max_iters": 250, "augmented.count": 80}
+    run = mmunkad.train(work_dir=tmp_path, cfg_options=settings)
     assert run.metrics["mAP"] > 90 and run.metrics["U_AP"] > 50
     assert run.detector(false_alarms=1).known == ("ball", "crate", "tent")
 
