@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmunkad.runtime.cpu import cpu_flags
+from mmunkad.runtime.cpu import cpu_flags, thread_count
 from mmunkad.runtime.onnx_model import OUTPUTS, open_session
 from mmunkad.structures.detections import ImageDetections
 
@@ -56,16 +56,10 @@ def processor() -> list[Any]:
     return facts
 
 
-def _threads() -> int:
-    """0 leaves the choice to the engine."""
-    given = os.environ.get("OMP_NUM_THREADS", "")
-    return int(given) if given.isdecimal() else 0
-
-
 def _openvino_settings(precision: str) -> dict[str, Any]:
     """A compiled part must be read back with the precision that it was compiled for, or it gives nonsense."""
     in_bf16 = precision == "auto" and "BF16" in _openvino().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    settings = {"INFERENCE_NUM_THREADS": _threads(), "ENABLE_CPU_PINNING": False}
+    settings = {"INFERENCE_NUM_THREADS": thread_count(), "ENABLE_CPU_PINNING": False}
     return settings | {"INFERENCE_PRECISION_HINT": "bf16" if in_bf16 else "f32"}
 
 
@@ -79,7 +73,7 @@ def compile_part(graph: bytes, step: Step, path: Path) -> None:
 
 def _load_part(path: Path, step: Step) -> Run:
     if not (step.is_heavy and (core := _openvino())):
-        session = open_session(path.read_bytes(), _threads() if step.is_heavy else 1, optimise=False)
+        session = open_session(path.read_bytes(), thread_count() if step.is_heavy else 1, optimise=False)
         names = [value.name for value in session.get_inputs()]
         return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
     request = core.import_model(path.read_bytes(), "CPU", _openvino_settings(step.precision)).create_infer_request()

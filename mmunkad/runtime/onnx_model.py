@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mmunkad.errors import UserError
+from mmunkad.runtime.cpu import thread_count
 from mmunkad.structures.detections import ImageDetections
 
 FORMAT = 1
@@ -20,7 +21,7 @@ def is_onnx(model: str | Path) -> bool:
     return str(model).lower().endswith(".onnx") and not os.path.isdir(model)
 
 
-def open_session(graph: bytes, threads: int = 0, save_optimised: Path | None = None, optimise: bool = True) -> Any:
+def open_session(graph: bytes, threads: int, save_optimised: Path | None = None, optimise: bool = True) -> Any:
     """Given as bytes, a graph can name no other file. With 0 `threads`, ONNX Runtime chooses their number."""
     import onnxruntime  # a command that runs no graph need not wait for it
 
@@ -44,7 +45,7 @@ class OnnxModel:
         if not find_spec("onnxruntime"):
             raise UserError(NOT_INSTALLED)
         try:
-            self._session = open_session(graph or path.read_bytes())
+            self._session = open_session(graph or path.read_bytes(), thread_count())
         except Exception as error:  # ONNX Runtime's errors have no base class of their own
             raise UserError(f"{path}: is damaged, or is no ONNX file; export it again ({error})") from error
         about = self._session.get_modelmeta().custom_metadata_map
