@@ -5,12 +5,14 @@ engines    what the compiled model, or an ONNX file, does to the figures on WR1
 peers      the `unkad` model beside stock MMDetection and torchvision, interleaved, each in its own process
 rules      what a rejection rule adds to `unkad`'s inference
 folder     all of `detect` but the model, on many tiny photos
+video      the same on a tiny video, of 6 minutes and of an hour
 epoch      how much of a cached training epoch is spent in the model
 precision  what bf16 does to the figures of the shipped `unkad_plus`
 """
 
 import argparse
 import io
+import itertools
 import json
 import os
 import resource
@@ -149,6 +151,27 @@ def folder(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
                 print(f"{count} photos, {title}: {seconds:.1f} s, and a peak of {peak / 1024:.0f} MB so far")
 
 
+def video(_args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
+
+    from mmunkad.video.writing import write_video
+
+    rate, picture, calls = 30, Image.new("RGB", (96, 64)), itertools.count()
+
+    def find(_image: np.ndarray) -> ImageDetections:
+        """An object that crosses the frame every 2 seconds, as a new track."""
+        left = next(calls) % (2 * rate)
+        return ImageDetections(np.array([[left, 20.0, left + 20, 40]]), np.ones(1), np.zeros(1, int), np.ones(1, bool))
+
+    for minutes in (6, 60):
+        with tempfile.TemporaryDirectory() as name:
+            path, frames = Path(name, "clip.mp4"), minutes * 60 * rate
+            write_video(((number / rate, picture) for number in range(frames)), rate, path, path)
+            started = time.perf_counter()
+            DetectJob({path.name: path}, Path(name, "out"), find, ["cat"], "").run()
+            seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            print(f"{frames} frames: {seconds:.0f} s, and a peak of {peak / 1024:.0f} MB so far")
+
+
 def epoch(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
     with tempfile.TemporaryDirectory() as work_dir:
         settings = {"log_level": "WARNING", "stage.epochs": 1}
@@ -189,7 +212,7 @@ def precision(args: argparse.Namespace, _images: Sequence[ImageRecord]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (detection, engines, peers, rules, folder, epoch, precision)}
+    parts = {part.__name__: part for part in (detection, engines, peers, rules, folder, video, epoch, precision)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--voc-coco", required=True, metavar="DIR")
