@@ -4,6 +4,7 @@ usage: benchmark_eval_map.py ANNOTATIONS RESULTS KNOWN_CLASSES
 """
 
 import json
+import multiprocessing
 import sys
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from mmunkad.ops.lite import provide_mmcv_ops
 
 def main(annotations: str, results: str, known: int) -> None:
     provide_mmcv_ops()
+    multiprocessing.set_start_method("fork")  # for `eval_map`'s workers, as MMEngine's runner sets it
     from mmdet.evaluation import eval_map
 
     coco = json.loads(Path(annotations).read_bytes())
