@@ -1,4 +1,4 @@
-"""Score a model on VOC07 test photos one by one, and pasted 16 at a time into photos of 4000 x 4000 pixels.
+"""Score a model on its test photos one by one, and pasted 16 at a time into photos of 4000 x 4000 pixels.
 
 Each photo is scaled to fit a cell of 1000 x 1000. Also prints how often a single photo gets a closer look when it is
 enlarged to 12 megapixels, as a phone would have taken it.
@@ -18,6 +18,7 @@ import mmunkad.register
 # isort: split
 from mmunkad.cli.main import plain_errors
 from mmunkad.datasets.benchmark import benchmark_set
+from mmunkad.datasets.task import load_task
 from mmunkad.evaluation.detections import Detections
 from mmunkad.evaluation.protocols import evaluate
 from mmunkad.models.plus.zoom import ZoomRule
@@ -41,11 +42,16 @@ def pasted(records: Sequence[ImageRecord]) -> tuple[Image.Image, ImageRecord]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--voc-coco", default="data", metavar="DIR")
+    parser.add_argument("--data", metavar="PATH", help="your own data, in place of VOC07")
     parser.add_argument("--model", default=DEFAULT_RECIPE)
-    parser.add_argument("--photos", type=int, default=20, help="how many large ones, from the end of VOC07 test")
+    parser.add_argument("--photos", type=int, default=20, help="how many large ones, from the last test photos")
     args = parser.parse_args()
     with plain_errors():
-        detector, images = mmunkad.OpenSetDetector(args.model), benchmark_set(args.voc_coco, "closed")
+        detector = mmunkad.OpenSetDetector(args.model)
+        if args.data:
+            images = load_task(path=args.data, known=detector.known).tests["test"]
+        else:
+            images = benchmark_set(args.voc_coco, "closed")
         singles = replace(images, images=images.images[-args.photos * ACROSS**2 :])
 
         def score(title: str, photos: Sequence, truth: ImageSet) -> list[ImageDetections]:
