@@ -1,7 +1,9 @@
+import subprocess
+import sys
 from pathlib import Path
-
-from importlinter.cli import lint_imports
 
 
 def test_imports_run_one_way():
-    assert lint_imports(str(Path(__file__).parents[1] / "pyproject.toml"), no_cache=True) == 0
+    """In a process of its own, since import-linter turns off every logger."""
+    program = "from importlinter.cli import lint_imports; raise SystemExit(lint_imports(no_cache=True))"
+    assert subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[1]).returncode == 0

@@ -1,5 +1,6 @@
 """Bringing a set of images to a model: through the feature cache if its trunk is frozen, and else as pixels."""
 
+import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -65,7 +66,11 @@ class ImageLoader:
         own = own_share(range(len(dataset)) if indices is None else indices)
         workers = self.workers(dataset, self.cfg.test_dataloader)
         order = reading_ahead(own, dataset.features)
-        loader: DataLoader = DataLoader(dataset, sampler=order, collate_fn=pseudo_collate, num_workers=workers)
+        # As MMEngine's runner sets it. With Python 3.14's default, each worker would run the user's script again.
+        start = self.cfg.env_cfg.get("mp_cfg", {}).get("mp_start_method") if workers and os.name != "nt" else None
+        loader: DataLoader = DataLoader(
+            dataset, sampler=order, collate_fn=pseudo_collate, num_workers=workers, multiprocessing_context=start
+        )
         self.model.eval()
         for index, data in zip(own, progress_bar(loader, title, len(own)), strict=True):
             yield index, self.model.prepare(data)
