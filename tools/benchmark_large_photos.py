@@ -51,7 +51,7 @@ def main() -> None:
         if args.data:
             images = load_task(path=args.data, known=detector.known).tests["test"]
         else:
-            images = benchmark_set(args.voc_coco, "closed")
+            images = benchmark_set(args.voc_coco, "closed", detector.known)
         singles = replace(images, images=images.images[-args.photos * ACROSS**2 :])
 
         def score(title: str, photos: Sequence, truth: ImageSet) -> list[ImageDetections]:
