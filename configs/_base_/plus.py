@@ -11,7 +11,7 @@ sizing = dict(tiles=None, most_tiles=4, object_patches=2.5, mosaic_share=0.25)
 by_data_size = dict(images=2000, background=(0.3, 0.05), strangers=(0.3, 1.0), unknown_thr=(0.15, 0.25))
 augmented = dict(count=None, total_tiles=2000, most_per_image=2, flip=True)
 mosaics = dict(share=None)
-closer_look = dict(most_tiles=16, object_size=None, image_pixels=None)
+closer_look = dict(most_tiles=16, largest_object=None, image_pixels=None)
 
 model = dict(
     least_box_size=14,

@@ -48,7 +48,7 @@ _SECTIONS: dict[str, Collection[str]] = {  # a dict gives the types that each va
     "sizing": {"tiles": (*NUMBER, NOTHING), **dict.fromkeys(("most_tiles", "object_patches", "mosaic_share"), NUMBER)},
     "by_data_size": {"images": int, **dict.fromkeys(("background", "strangers", "unknown_thr"), (list, tuple))},
     "augmented": {"count": (int, NOTHING), "total_tiles": NUMBER, "most_per_image": NUMBER, "flip": bool},
-    "closer_look": {"most_tiles": NUMBER, "object_size": (*NUMBER, NOTHING), "image_pixels": (int, NOTHING)},
+    "closer_look": {"most_tiles": NUMBER, "largest_object": (*NUMBER, NOTHING), "image_pixels": (int, NOTHING)},
     "mosaics": {"share": (*NUMBER, NOTHING), "most": int, "grids": (list, tuple), "size": int, "seed": int},
     "randomness": {"seed": (int, NOTHING), "diff_rank_seed": bool, "deterministic": bool},
     "auto_scale_lr": {"enable": bool, "base_batch_size": int},
@@ -133,7 +133,7 @@ def _check_sizing(cfg: Mapping[str, Any]) -> None:
         if missing := set(_SECTIONS[name]).difference(section):
             raise UserError(f"{name}.{min(missing)} is not set; sizes follow the data only in a recipe like unkad_plus")
         for key, value in section.items():
-            positive = key in ("tiles", "most_tiles", "object_size", "image_pixels")
+            positive = key in ("tiles", "most_tiles", "largest_object", "image_pixels")
             if isinstance(value, list | tuple):
                 if len(value) != 2 or not all(isinstance(each, NUMBER) and each >= 0 for each in value):
                     raise UserError(f"{name}.{key} is {value}; give two numbers, for fewer images and for more")

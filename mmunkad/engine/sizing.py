@@ -34,6 +34,13 @@ def small_object_size(images: ImageSet) -> float:
     return float(min(np.quantile(size, 0.25), *(np.median(size[label == each]) for each in np.unique(label))))
 
 
+def largest_object_size(images: ImageSet) -> float:
+    """The median, over the images that have any, of the size of each one's largest object."""
+    counts = [np.sum(~image.crowd) for image in images.images]
+    by_image = np.split(object_sizes(images)[0], np.cumsum(counts))
+    return float(np.median([sizes.max() for sizes in by_image if len(sizes)]))
+
+
 def tiles_for(images: ImageSet, tile_patches: int, object_patches: float, most_tiles: float) -> float:
     """How many tiles make a small object `object_patches` across, to the nearest half, from 1 to `most_tiles`."""
     needed = (object_patches / small_object_size(images)) ** 2 / tile_patches
@@ -68,8 +75,8 @@ def set_sizes(cfg: Config, images: ImageSet) -> None:
         augmented.count = augmented_count(count, sizing.tiles, augmented.total_tiles, augmented.most_per_image)
     if cfg.mosaics.share is None:  # they supply small objects, where neither the data nor its augmented images do
         cfg.mosaics.share = 0 if sizing.tiles > 1 or augmented.count else sizing.mosaic_share
-    if (look := cfg.get("closer_look")) and look.object_size is None:
-        look.object_size = float(np.median(object_sizes(images)[0]))
+    if (look := cfg.get("closer_look")) and look.largest_object is None:
+        look.largest_object = largest_object_size(images)
     if look and look.image_pixels is None:
         look.image_pixels = max(image.width * image.height for image in images.images)
 

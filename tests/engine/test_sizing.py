@@ -18,7 +18,7 @@ import mmunkad
 from mmunkad.apis.stages import RunOptions, build_runner, score_stage
 from mmunkad.cache.features import pixels_path, read_features, write_features
 from mmunkad.datasets.transforms import size_in_patches
-from mmunkad.engine.sizing import augmented_count, tiles_for
+from mmunkad.engine.sizing import augmented_count, largest_object_size, tiles_for
 from mmunkad.errors import UserError
 from mmunkad.structures.records import ImageRecord, ImageSet
 
@@ -76,6 +76,12 @@ def test_features_of_unlike_shapes_are_padded_with_zeros(tmp_path):
     for index, own in enumerate(features):
         assert torch.equal(batch.one_image(index).maps[0].permute(1, 2, 0), own)
         assert batch.maps[index].count_nonzero() == own.count_nonzero()
+
+
+def test_the_usual_largest_object_by_hand():
+    images = [squares(sides).images[0] for sides in ([100, 500], [200], [10, 20, 900])]
+    crowd = replace(images[2], crowd=np.ones(3, bool))
+    assert largest_object_size(replace(squares([1]), images=(crowd, *images, crowd))) == pytest.approx(0.5)
 
 
 @pytest.mark.integration

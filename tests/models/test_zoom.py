@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from mmunkad.models.plus.zoom import LEAST_ZOOM, ZoomRule
 
-RULE = ZoomRule(object_size=0.4, image_pixels=500 * 500, most=4)
+RULE = ZoomRule(largest_object=0.5, image_pixels=500 * 500, most=4)
 
 
 def squares(*sides, kept=True):
@@ -17,12 +17,14 @@ def squares(*sides, kept=True):
     ("size", "found", "zoom"),
     [
         ((4000, 4000), squares(1600), 1),  # an ordinary photo from a good camera
-        ((4000, 4000), squares(800, 800), 1),  # two smallish objects
-        ((4000, 4000), squares(*[800] * 6), 2),  # a crowd of them
-        ((4000, 4000), squares(500), 3.2),
-        ((4000, 4000), squares(40), 4),
+        ((4000, 4000), squares(500, 500), 1),  # two smallish objects
+        ((4000, 4000), squares(*[1000] * 5), 3),  # a crowd of them
+        ((4000, 4000), squares(*[1100] * 5), 1),
+        ((4000, 4000), squares(1000, *[100] * 4), 3),  # only the largest counts
+        ((4000, 4000), squares(400), 4),
         ((4000, 4000), squares(), 4),
-        ((4000, 4000), squares(2000, 100, 100), 2),  # the large object must still fit
+        ((4000, 4000), squares(2000, *[100] * 9), 1),
+        ((12000, 1000), squares(1732.05), 2),  # the large object must still fit
         ((4000, 4000), squares(1600, 10, kept=False), 1),  # the best guess counts if nothing is kept
         ((1000, 1000), squares(10), 2),  # no more pixels to look at
         ((500, 375), squares(10), 1),

@@ -16,15 +16,19 @@ from torch import Tensor
 from mmunkad.models.detector import OpenSetFasterRCNN
 from mmunkad.ops.traceable import Number, rounded, vector
 
-LEAST_ZOOM, CLEAR_ZOOM = 1.5, 2.5
-CROWD = 6  # objects
+LEAST_ZOOM = 1.5
+CROWD = 5  # objects
+SMALL_CROWD, SMALL_FEW = 2, 5  # how many times smaller than usual the largest object must be, in a crowd and among few
+ENLARGED = 1.5  # the largest object in a closer look, over the usual one; the smaller objects gain from the excess
 PANORAMA, USUAL_SHAPE = 2.5, 4 / 3  # the long side over the short one
 COUNTS = {"rpn_head": ("nms_pre", "max_per_img"), "roi_head": ("refined", "max_per_img", "max_unknown_per_img")}
 
 
 @dataclass(frozen=True)
 class ZoomRule:
-    object_size: float  # the median in the training images
+    """It goes by a photo's largest object, since the usual look misses the small ones."""
+
+    largest_object: float  # the median, over the training images, of each one's largest
     image_pixels: int  # of the largest training image
     most: float
 
@@ -34,32 +38,30 @@ class ZoomRule:
         steps = [step["type"] for step in cfg["test_dataloader"]["dataset"]["pipeline"]]
         if not (look := cfg.get("closer_look")) or "ResizeToPatches" not in steps:
             return None
-        return cls(look["object_size"], look["image_pixels"], math.sqrt(look["most_tiles"] / cfg["sizing"]["tiles"]))
+        return cls(look["largest_object"], look["image_pixels"], math.sqrt(look["most_tiles"] / cfg["sizing"]["tiles"]))
 
     def __call__(self, width: Number, height: Number, boxes: Tensor, scores: Tensor, kept: Tensor) -> Tensor:
         """The zoom for a photo in which the usual look has found these boxes; 1 if that look will do."""
         sides = vector([width, height], boxes)
         pixels, shape = sides[0] * sides[1], sides.max() / sides.min()
-        sizes = self._sizes(boxes, scores, kept, pixels)
-        count = sizes.shape[0]
-        wanted = self.object_size / ((sizes[(count - 1) // 2] + sizes[count // 2]) / 2)
-        usual = (wanted < LEAST_ZOOM) | ((wanted < CLEAR_ZOOM) & (count < CROWD))  # a few smallish objects are usual
-        wanted = torch.where(usual, torch.ones_like(wanted), wanted)
+        largest = self._largest(boxes, scores, kept, pixels)
+        smaller_by = self.largest_object / largest
+        is_small = (smaller_by >= SMALL_FEW) | ((smaller_by >= SMALL_CROWD) & (kept.sum() >= CROWD))
+        wanted = ENLARGED * smaller_by * is_small
         for_a_panorama = (shape / USUAL_SHAPE).sqrt().clamp(min=LEAST_ZOOM) * (shape >= PANORAMA)
         spare_pixels = (pixels / self.image_pixels).sqrt()
-        still_whole = 1 / sizes[0]  # no object may grow larger than a whole training image
+        still_whole = 1 / largest  # no object may grow larger than a whole training image
         zoom = torch.stack([wanted.maximum(for_a_panorama), spare_pixels, still_whole]).min().clamp(max=self.most)
         return torch.where(zoom >= LEAST_ZOOM, zoom, torch.ones_like(zoom))
 
     @staticmethod
-    def _sizes(boxes: Tensor, scores: Tensor, kept: Tensor, pixels: Tensor) -> Tensor:
-        """Of the kept boxes, largest first; or of the best one, if none is kept; or else of a point."""
+    def _largest(boxes: Tensor, scores: Tensor, kept: Tensor, pixels: Tensor) -> Tensor:
+        """The size of the largest kept box; or of the best one, if none is kept; or else of a point."""
         boxes, scores = torch.cat([boxes, boxes.new_zeros(1, 4)]), torch.cat([scores, -scores.new_ones(1)])
         kept = torch.cat([kept, kept.new_zeros(1)])
         is_best = torch.arange(scores.shape[0], device=scores.device) == scores.argmax(0)
-        boxes = boxes[(kept | (is_best & (kept.sum() == 0))).nonzero()[:, 0]]
-        sizes = ((boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]) / pixels).sqrt().clamp(min=1e-3)
-        return sizes[sizes.argsort(descending=True, stable=True)]
+        areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]) * (kept | (is_best & (kept.sum() == 0)))
+        return (areas.max() / pixels).sqrt().clamp(min=1e-3)
 
 
 def zoomed_count(count: int, zoom: Number) -> Number:
