@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import timm
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download
 from torch import nn
 
 from mmunkad.errors import UserError
 from mmunkad.runtime.manifest import sha256
 
 FILE = "model.safetensors"
+LONGEST_TIMEOUT = 2_000_000  # seconds; the hub's client fails on one that does not fit 31 bits as milliseconds
 # The zoo's models hold no trunk, so they work only with the very file that they were trained on: its revision on the
 # hub, and its SHA-256.
 PINNED = {
@@ -28,6 +29,7 @@ def pretrained_model(name: str, **options: Any) -> nn.Module:
     file = Path(folder) / name / FILE if (folder := os.environ.get("MMUNKAD_WEIGHTS")) else None
     if file and not file.is_file():
         raise UserError(f"{file}: no such file; save {source} there")
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT)
     try:
         if digest:
             file = file or Path(hf_hub_download(f"timm/{name}", FILE, revision=revision))

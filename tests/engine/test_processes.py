@@ -16,7 +16,7 @@ from mmunkad.apis.stages import score_and_report
 from mmunkad.checkpoints.run_directory import RunDirectory
 from mmunkad.engine.hooks.labelling import PseudoLabelHook
 from mmunkad.errors import UserError
-from mmunkad.models.pretrained import PINNED
+from mmunkad.models.pretrained import PINNED, pretrained_model
 
 pytestmark = pytest.mark.integration
 RECIPE = "unkad_plus"
@@ -100,7 +100,8 @@ def test_with_no_network_the_error_says_how_to_bring_the_weights(data, tmp_path)
     trunk = "vit_small_patch14_reg4_dinov2.lvd142m"
     for name, revision in ((trunk, PINNED[trunk][0]), ("resnet18.a1_in1k", "main")):
         (tmp_path / name).mkdir()
-        file = hf_hub_download(f"timm/{name}", "model.safetensors", revision=revision)
+        pretrained_model(name)
+        file = hf_hub_download(f"timm/{name}", "model.safetensors", revision=revision, local_files_only=True)
         shutil.copy(file, tmp_path / name / "model.safetensors")
     run(*command, env=env | {"MMUNKAD_WEIGHTS": str(tmp_path)})
     assert (tmp_path / "run/stage1/final.pth").is_file()
