@@ -12,33 +12,28 @@ import numpy as np
 from mmengine.config import Config
 
 from mmunkad.checkpoints.model_file import read_record
-from mmunkad.structures.records import ImageSet
+from mmunkad.structures.records import ImageRecord, ImageSet
 
 PATCH_SIZE = 14
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 
 
-def object_sizes(images: ImageSet) -> tuple[np.ndarray, np.ndarray]:
-    """The side of each object over the side of its image, both as the square root of an area; and its label."""
-    sizes, labels = [], []
-    for image in images.images:
-        boxes = image.boxes[~image.crowd]
-        sizes.append(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1) / (image.width * image.height)))
-        labels.append(image.labels[~image.crowd])
-    return np.concatenate(sizes), np.concatenate(labels)
+def object_sizes(image: ImageRecord) -> np.ndarray:
+    """The side of each object but the crowds over the side of the image, both as the square root of an area."""
+    boxes = image.boxes[~image.crowd]
+    return np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1) / (image.width * image.height))
 
 
 def small_object_size(images: ImageSet) -> float:
     """The median of the class with the smallest boxes, or the lower quartile of all boxes if that is smaller."""
-    size, label = object_sizes(images)
+    size = np.concatenate([object_sizes(image) for image in images.images])
+    label = np.concatenate([image.labels[~image.crowd] for image in images.images])
     return float(min(np.quantile(size, 0.25), *(np.median(size[label == each]) for each in np.unique(label))))
 
 
 def largest_object_size(images: ImageSet) -> float:
     """The median, over the images that have any, of the size of each one's largest object."""
-    counts = [np.sum(~image.crowd) for image in images.images]
-    by_image = np.split(object_sizes(images)[0], np.cumsum(counts))
-    return float(np.median([sizes.max() for sizes in by_image if len(sizes)]))
+    return float(np.median([sizes.max() for sizes in map(object_sizes, images.images) if len(sizes)]))
 
 
 def tiles_for(images: ImageSet, tile_patches: int, object_patches: float, most_tiles: float) -> float:

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torchvision.ops import box_area
 
 from mmunkad.models.detector import OpenSetFasterRCNN
 from mmunkad.ops.traceable import Number, rounded, vector
@@ -60,7 +61,7 @@ class ZoomRule:
         boxes, scores = torch.cat([boxes, boxes.new_zeros(1, 4)]), torch.cat([scores, -scores.new_ones(1)])
         kept = torch.cat([kept, kept.new_zeros(1)])
         is_best = torch.arange(scores.shape[0], device=scores.device) == scores.argmax(0)
-        areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]) * (kept | (is_best & (kept.sum() == 0)))
+        areas = box_area(boxes) * (kept | (is_best & (kept.sum() == 0)))
         return (areas.max() / pixels).sqrt().clamp(min=1e-3)
 
 
